@@ -1,0 +1,57 @@
+"""Factor graphs and message passing. State a model once, then ask `infer` about it."""
+
+from sumprod import factors
+from sumprod.algebra import semirings
+from sumprod.algebra.semirings import Semiring
+from sumprod.errors import (
+    EvidenceError,
+    FileError,
+    ImpossibleEvidenceError,
+    MissingPackageError,
+    ModelError,
+    QueryError,
+    SumprodError,
+    TooLargeError,
+    UnknownNameError,
+)
+from sumprod.inference import infer
+from sumprod.model.bayesian import BayesianNetwork
+from sumprod.model.engine import Engine
+from sumprod.model.evidence import Evidence
+from sumprod.model.graphs import FactorGraph, Graph, Info, MarkovNetwork
+from sumprod.model.groups import FactorGroup, grid_edges
+from sumprod.model.results import Assignment, Best, MaxMarginals, Posterior, Report
+from sumprod.model.states import Intervals
+from sumprod.model.table import Table
+
+__all__ = [
+    "Assignment",
+    "BayesianNetwork",
+    "Best",
+    "Engine",
+    "Evidence",
+    "EvidenceError",
+    "FactorGraph",
+    "FactorGroup",
+    "FileError",
+    "Graph",
+    "ImpossibleEvidenceError",
+    "Info",
+    "Intervals",
+    "MarkovNetwork",
+    "MaxMarginals",
+    "MissingPackageError",
+    "ModelError",
+    "Posterior",
+    "QueryError",
+    "Report",
+    "Semiring",
+    "SumprodError",
+    "Table",
+    "TooLargeError",
+    "UnknownNameError",
+    "factors",
+    "grid_edges",
+    "infer",
+    "semirings",
+]

@@ -1,0 +1,1 @@
+"""Semirings and operations on bare arrays."""

@@ -1,0 +1,1 @@
+"""Exact inference: plans, and the kernels that run them."""

@@ -1,0 +1,1 @@
+from sumprod.exact.enumeration import EnumerationEngine as ExactEngine

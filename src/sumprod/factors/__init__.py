@@ -1,0 +1,5 @@
+"""The kinds of factor."""
+
+from sumprod.factors.tables import Tables
+
+__all__ = ["Tables"]

@@ -1,0 +1,1 @@
+"""Variables, factors, graphs, evidence, results and the engine protocol."""

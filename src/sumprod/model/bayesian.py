@@ -1,0 +1,261 @@
+"""Bayesian networks: one conditional table for each variable, and no directed cycle."""
+
+from collections.abc import Callable, Mapping
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sumprod.algebra.arrays import Floats, Ints, frozen, log_sum, starts_of
+from sumprod.errors import ModelError, listing
+from sumprod.factors.tables import Tables, checked_tables
+from sumprod.model.graphs import FactorGraph, Graph
+from sumprod.model.groups import MAX_SCOPE, Factor, FactorGroup, GroupMember, table_shape
+from sumprod.model.states import StatesLike, as_states
+from sumprod.model.variables import Selection, Variable
+
+ROW_TOLERANCE = 0.02
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+def rescale_rows(values: Floats, lengths: Ints, describe_row: Callable[[int], str]) -> Floats:
+    """Make each row of non-negative numbers sum to one, or refuse a row that is more than 2% off.
+
+    The rows, of the given lengths, lie end to end in `values`. A row that is right to rounding is left
+    exactly as it is, so that writing a model and reading it again changes no number.
+    """
+    with np.errstate(over="ignore"):
+        sums = np.add.reduceat(values, starts_of(lengths)[:-1])
+    errors = np.abs(sums - 1)
+    if errors.max(initial=0) > ROW_TOLERANCE + 1e-12:
+        row = int(np.argmax(errors > ROW_TOLERANCE + 1e-12))
+        raise ModelError(f"The probabilities of {describe_row(row)} sum to {sums[row]:.6g}, not to 1.")
+    sums[errors <= _EPSILON * lengths] = 1.0
+    return values / np.repeat(sums, lengths)
+
+
+class BayesianNetwork(Graph):
+    """A directed acyclic graph with the distribution of each variable given its parents.
+
+    It takes no free factors, which would break that meaning: `to_factor_graph` gives a copy that does.
+    Wherever a factor is asked for, a variable's name stands for its table.
+
+    Examples
+    --------
+    >>> net = BayesianNetwork()
+    >>> _ = net.add("rain", ["no", "yes"], table=[0.8, 0.2])
+    >>> _ = net.add("wet", ["no", "yes"], parents=["rain"], table=[[0.9, 0.1], [0.2, 0.8]])
+    >>> net.parents("wet"), net.table("wet")[1].tolist()
+    (['rain'], [0.2, 0.8])
+    """
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(name)
+        # Each variable's group and row, or -1, and how many groups that covers. See `_index`.
+        self._families: tuple[Ints, int] = (np.empty((0, 2), np.int32), 0)
+        self._order: Ints | None = None
+
+    def add(
+        self, name: object, states: StatesLike, parents: Selection = (), table: ArrayLike | None = None
+    ) -> FactorGroup:
+        """Add a variable whose parents exist already, and give the handle of its table.
+
+        Parameters
+        ----------
+        states
+            A list of names, a count or `Intervals`.
+        table
+            Probabilities with the axes `parents..., child`. A row within 2% of one is rescaled.
+            With no table, the network is a structure that cannot be queried yet.
+        """
+        declared, ids = as_states(states, str(name)), self._parent_ids(parents)
+        shape = (*table_shape(ids[np.newaxis], self.variables, repr(name)), declared.count)
+        tables = self._conditional(table, shape, None, ids[np.newaxis], lambda _: str(name))
+        scope = np.array([[*ids.tolist(), self.add_variable(name, declared)]], np.int32)
+        return self.add_checked(frozen(scope), tables, str(name), bulk=False)
+
+    def add_table(
+        self, child: Variable, parents: Selection = (), table: ArrayLike | None = None
+    ) -> FactorGroup:
+        """Give parents and a table to a variable that `add_variable` or `add_variables` declared."""
+        scope = np.array([[*self._parent_ids(parents).tolist(), self.variables.find(child)]])
+        return self._add_families(scope, table, self.variables[scope[0, -1]], bulk=False)
+
+    def add_tables(
+        self,
+        children: Selection,
+        parents: Selection | None = None,
+        table: ArrayLike | None = None,
+        *,
+        name: str | None = None,
+    ) -> FactorGroup:
+        """Do `add_table` in bulk. `parents` has an entry or a row for each child, and `table` is one each or shared."""
+        ids = self.variables.select(children)
+        parent_ids = (
+            np.empty((*ids.shape, 0), np.int64) if parents is None else self.variables.select(parents)
+        )
+        if ids.size == 0 or ids.shape not in (parent_ids.shape, parent_ids.shape[:-1]):
+            raise ModelError(
+                f"There must be children, and a parent or a row of parents for each, but the children have "
+                f"shape {ids.shape} and the parents {parent_ids.shape}."
+            )
+        scopes = np.column_stack([parent_ids.reshape(ids.size, -1), ids.ravel()])
+        return self._add_families(scopes, table, name, bulk=True)
+
+    def parents(self, variable: Variable) -> list[str]:
+        """The names of a variable's parents, in the order of its table's axes."""
+        child = self.variables.find(variable)
+        group, row = self._index()[child]
+        ids = self._groups[group].scopes[row, :-1].tolist() if group >= 0 else []
+        return [self.variables[parent] for parent in ids]
+
+    def children(self, variable: Variable) -> list[str]:
+        """The names of the variables that have this one as a parent."""
+        edges = self.edge_ids()
+        return [
+            self.variables[child] for child in edges[edges[:, 0] == self.variables.find(variable), 1].tolist()
+        ]
+
+    def edge_ids(self) -> Ints:
+        """Each edge as a row of two ids: parent, child."""
+        scopes = [group.scopes for group in self._groups] or [np.empty((0, 1), np.int32)]
+        members = np.concatenate(scopes, axis=None)
+        lengths = np.repeat([part.shape[1] for part in scopes], [len(part) for part in scopes])
+        children = np.repeat(members[starts_of(lengths)[1:] - 1], lengths)
+        return np.stack([members, children], axis=1)[members != children]
+
+    @property
+    def edges(self) -> list[tuple[str, str]]:
+        """Each edge by name: parent, child."""
+        return [(self.variables[parent], self.variables[child]) for parent, child in self.edge_ids().tolist()]
+
+    def factor(self, factor: Factor | Variable) -> FactorGroup | GroupMember:
+        if isinstance(factor, FactorGroup | GroupMember) or factor in self._group_names:
+            return super().factor(factor)  # type: ignore[arg-type]
+        child = self.variables.find(factor)
+        position, row = self._index()[child].tolist()
+        if position < 0:
+            raise ModelError(f"{self.variables[child]!r} has no table yet.")
+        group = self._groups[position]
+        return group[row] if group.bulk else group
+
+    def topological_order(self) -> Ints:
+        """The ids of all variables, each after its parents. Raises on a directed cycle."""
+        if self._order is None or len(self._order) != len(self.variables):
+            self._order = frozen(self._sort())
+        return self._order
+
+    def check(self) -> None:
+        if self.factor_count < len(self.variables) or any(group.tables is None for group in self._groups):
+            bare = [self.variables[child] for child in np.flatnonzero(self._index()[:, 0] < 0)[:1000]]
+            bare += [self.variables[group.scopes[0, -1]] for group in self._groups if group.tables is None]
+            raise ModelError(f"These variables have no table yet: {listing(bare)}.")
+        self.topological_order()
+
+    def with_log_tables(self, log_tables: Mapping[Factor, ArrayLike]) -> Graph:
+        """A copy with new log potentials, used as given: a `FactorGraph` unless each row still sums to one."""
+        twin = super().with_log_tables(log_tables)
+        errors = (np.abs(log_sum(twin.log_table(factor), axis=-1)).max() for factor in log_tables)
+        return twin if max(errors, default=0) < 1e-14 else twin._copy_into(FactorGraph())
+
+    def copy(self) -> Self:
+        twin = super().copy()
+        twin._order = self._order
+        return twin
+
+    def add_checked(self, scopes: Ints, tables: Tables | None, name: str | None, bulk: bool) -> FactorGroup:
+        self._order = None
+        return super().add_checked(scopes, tables, name, bulk)
+
+    def describe_row(self, child: str, parents: Ints, row: int) -> str:
+        """Name a row of a table for a message, as in `'wet' given rain=no`."""
+        states = [self.variables.states_of(parent) for parent in parents.tolist()]
+        places = np.unravel_index(row, [each.count for each in states])
+        given = [
+            f"{self.variables[parent]}={each.name(int(place))}"
+            for parent, each, place in zip(parents.tolist(), states, places, strict=True)
+        ]
+        return f"{child!r} given {', '.join(given)}" if given else repr(child)
+
+    def _parent_ids(self, parents: Selection) -> Ints:
+        if isinstance(parents, set | frozenset):
+            raise ModelError("Parents must be a list, since their order is the order of the table's axes.")
+        ids = self.variables.select(parents).ravel()
+        if len(ids) >= MAX_SCOPE:
+            raise ModelError(f"A variable may have {MAX_SCOPE - 1} parents, not {len(ids)}.")
+        return ids
+
+    def _add_families(
+        self, scopes: Ints, table: ArrayLike | None, name: str | None, bulk: bool
+    ) -> FactorGroup:
+        children = scopes[:, -1]
+        ordered = np.sort(children)
+        for child in (
+            *children[self._index()[children, 0] >= 0][:1],
+            *ordered[1:][ordered[1:] == ordered[:-1]][:1],
+        ):
+            raise ModelError(f"{self.variables[child]!r} cannot have two tables.")
+        shape = table_shape(scopes, self.variables, repr(name or self.variables[children[0]]))
+        count = len(scopes) if bulk else None
+        tables = self._conditional(
+            table, shape, count, scopes[:, :-1], lambda row: self.variables[children[row]]
+        )
+        return self.add_checked(frozen(scopes.astype(np.int32)), tables, name, bulk)
+
+    def _conditional(
+        self,
+        table: ArrayLike | None,
+        shape: tuple[int, ...],
+        count: int | None,
+        parents: Ints,
+        child_name: Callable[[int], str],
+    ) -> Tables | None:
+        if table is None:
+            return None
+        values = checked_tables(table, None, shape, count, repr(child_name(0))).values
+        rows = values[0].size // shape[-1]
+
+        def describe(row: int) -> str:
+            return self.describe_row(child_name(row // rows), parents[row // rows], row % rows)
+
+        rescaled = rescale_rows(values.ravel(), np.full(rows * len(values), shape[-1]), describe)
+        return Tables(frozen(rescaled).reshape(values.shape), logs=False)
+
+    def _index(self) -> Ints:
+        """Each variable's group and row, brought up to date with what was added since the last call."""
+        families, covered = self._families
+        if len(families) < len(self.variables):
+            families = np.concatenate([families, np.full((len(self.variables), 2), -1, np.int32)])
+        for group in self._groups[covered:]:
+            families[group.scopes[:, -1], 0] = group.position
+            families[group.scopes[:, -1], 1] = np.arange(len(group))
+        self._families = (families, len(self._groups))
+        return families[: len(self.variables)]
+
+    def _sort(self) -> Ints:
+        edges, count = self.edge_ids(), len(self.variables)
+        if (edges[:, 0] < edges[:, 1]).all():
+            return np.arange(count)
+        waiting = np.bincount(edges[:, 1], minlength=count).tolist()
+        starts = starts_of(np.bincount(edges[:, 0], minlength=count)).tolist()
+        children = edges[np.argsort(edges[:, 0], kind="stable"), 1].tolist()
+        order = [variable for variable in range(count) if not waiting[variable]]
+        for parent in order:
+            for child in children[starts[parent] : starts[parent + 1]]:
+                waiting[child] -= 1
+                if not waiting[child]:
+                    order.append(child)
+        if len(order) < count:
+            raise ModelError(f"The network has a directed cycle: {self._cycle(edges, waiting)}.")
+        return np.array(order)
+
+    def _cycle(self, edges: Ints, waiting: list[int]) -> str:
+        """Follow unsorted parents until one repeats. Each unsorted variable has such a parent."""
+        parent_of = {child: parent for parent, child in edges.tolist() if waiting[parent]}
+        path: dict[int, int] = {}
+        variable = next(iter(parent_of))
+        while variable not in path:
+            path[variable] = len(path)
+            variable = parent_of[variable]
+        cycle = [variable, *reversed(list(path)[path[variable] :])]
+        return " -> ".join(self.variables[member] for member in cycle[:30]) + " -> ..." * (len(cycle) > 30)

@@ -1,0 +1,82 @@
+"""Rows of results as text, as HTML and as data frames."""
+
+import html
+import importlib.util
+import itertools
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from sumprod.errors import MissingPackageError, QueryError
+
+_MOST_ROWS = 60
+_BACKENDS = ("pandas", "polars", "pyarrow")
+
+
+class Displayed:
+    """A result that prints as a heading over a grid, in a terminal and in a notebook."""
+
+    __slots__ = ()
+
+    def _grid(self) -> tuple[str, Sequence[str], Iterable[Sequence[object]]]:
+        """The heading, the columns' names, and rows that are made only as they are read."""
+        raise NotImplementedError
+
+    def _cells(self) -> tuple[str, list[list[str]]]:
+        heading, columns, rows = self._grid()
+        cells = [
+            [f"{cell:.6g}" if isinstance(cell, float) else str(cell) for cell in row]
+            for row in itertools.islice(rows, _MOST_ROWS + 1)
+        ]
+        if len(cells) > _MOST_ROWS:
+            cells[-1] = ["..."] * len(columns)
+        return heading, [list(columns), *cells]
+
+    def __repr__(self) -> str:
+        heading, cells = self._cells()
+        widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+        lines = [
+            "  ".join(
+                cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
+            ).rstrip()
+            for row in cells
+        ]
+        return "\n".join([heading, *lines] if heading else lines)
+
+    def _repr_html_(self) -> str:
+        heading, cells = self._cells()
+        rows = [
+            "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
+            for row, tag in zip(cells, itertools.chain(["th"], itertools.repeat("td")), strict=False)
+        ]
+        # These classes stop a notebook from reading the $ in a name as mathematics.
+        return (
+            f'<table class="tex2jax_ignore mathjax_ignore"><caption>{html.escape(heading)}</caption>'
+            f"{''.join(rows)}</table>"
+        )
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+
+
+def free_name(name: str, taken: Iterable[str]) -> str:
+    """A name for a column of ours that no variable has."""
+    names = set(taken)
+    while name in names:
+        name += "_"
+    return name
+
+
+def data_frame(columns: Mapping[str, Any], backend: str | None) -> Any:
+    """Make a frame with the named library, or with the first that is installed."""
+    if backend is not None and backend not in _BACKENDS:
+        raise QueryError(f"There is no backend {backend!r}. The backends are {', '.join(_BACKENDS)}.")
+    installed: Any = next(filter(importlib.util.find_spec, [backend] if backend else _BACKENDS), None)
+    if installed is None:
+        raise MissingPackageError(
+            f"A data frame needs a library for it. Run: pip install {backend or 'pandas'}"
+        )
+    import narwhals
+
+    return narwhals.from_dict(dict(columns), backend=installed).to_native()

@@ -1,0 +1,313 @@
+"""The engine protocol: the questions that every method is asked in the same way."""
+
+import copy
+import math
+import numbers
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Literal, NamedTuple, NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sumprod.algebra.arrays import Floats, Ints, frozen
+from sumprod.algebra.semirings import Semiring
+from sumprod.errors import ImpossibleEvidenceError, QueryError, TooLargeError
+from sumprod.model.evidence import UNOBSERVED, EvidenceLike, Findings, encode
+from sumprod.model.graphs import Graph
+from sumprod.model.groups import MAX_SCOPE, Factor, FactorGroup
+from sumprod.model.results import (
+    Assignment,
+    Best,
+    Layout,
+    MaxMarginals,
+    Posterior,
+    Report,
+    reported,
+    table_over,
+)
+from sumprod.model.table import Table
+from sumprod.model.variables import Selection
+from sumprod.runtime.memory import describe_bytes, memory_limit
+
+OnError = Literal["raise", "mark"]
+
+
+class Answer(NamedTuple):
+    """What a method works out, as arrays with a first axis over cases."""
+
+    values: Any  # Numbers, or the positions of states.
+    total: Floats  # log Z, or the best log score. It is -inf where the evidence is impossible.
+    report: Report
+
+
+class Engine:
+    """Answers questions about a snapshot of a model. `sumprod.infer` makes one.
+
+    Evidence is `{variable: state}`, with `{state: likelihood}` in place of a state for soft evidence;
+    an `Evidence`; or a list of either for a batch. Impossible evidence raises, but a batch may be given
+    `on_error="mark"`. Its impossible cases are then flagged in `report.impossible`, and have NaN for
+    probabilities and None for states.
+
+    An engine may be queried from several threads at once, and pickled.
+    """
+
+    method: ClassVar[str]
+
+    def __init__(self, model: Graph, *, max_memory: float | str | None = None) -> None:
+        model.check()
+        self._model = model.copy()
+        self.max_memory = memory_limit(max_memory)
+        self._unobserved = np.full((1, len(model.variables)), UNOBSERVED, np.int32)
+        self._everything = Layout(self._model, None)
+
+    @property
+    def model(self) -> Graph:
+        """A copy of the model that this engine answers for."""
+        return self._model.copy()
+
+    def marginals(
+        self, evidence: EvidenceLike = None, targets: Selection | None = None, *, on_error: OnError = "raise"
+    ) -> Posterior:
+        """The distribution of each target given the evidence. By default every variable is a target.
+
+        Examples
+        --------
+        >>> import sumprod as sp
+        >>> net = sp.BayesianNetwork()
+        >>> _ = net.add("rain", ["no", "yes"], table=[0.8, 0.2])
+        >>> _ = net.add("wet", ["no", "yes"], parents=["rain"], table=[[0.9, 0.1], [0.2, 0.8]])
+        >>> sp.infer(net).marginals({"wet": "yes"}, targets=["rain"])
+        log Z = -1.42711636 (exact)
+        variable  state  probability
+        rain      no     0.333333
+        rain      yes    0.666667
+        """
+        findings = encode(evidence, self._model.variables, self._unobserved)
+        layout = self._everything if targets is None else self._layout(targets)
+        answer = self._marginals(findings, layout)
+        report = self._checked(answer, findings, on_error)
+        beliefs = _FactorBeliefs(self, findings, layout)
+        return Posterior(layout, answer.values, answer.total, findings.batched, report, beliefs)
+
+    def log_z(self, evidence: EvidenceLike = None) -> Any:
+        """The natural log of the summed score of all assignments that agree with the evidence.
+
+        It is a float with a `report`, or an array for a batch. Impossible evidence gives `-inf`.
+        """
+        findings = self._encode(evidence)
+        answer = self._log_z(findings)
+        report = self._checked(answer, findings, "mark")
+        return reported(answer.total if findings.batched else answer.total[0, ...], report)
+
+    def map(self, evidence: EvidenceLike = None, *, on_error: OnError = "raise") -> Best:
+        """The assignment of all variables with the highest score, among those that agree with the evidence."""
+        findings = self._encode(evidence)
+        answer, upper_bound = self._map(findings)
+        report = self._checked(answer, findings, on_error)
+        return Best(self._assignment(answer.values, findings, (), report), answer.total, upper_bound)
+
+    def max_marginals(
+        self, evidence: EvidenceLike = None, targets: Selection | None = None, *, on_error: OnError = "raise"
+    ) -> MaxMarginals:
+        """For each state of each target, the log score of the best assignment that has it."""
+        findings, layout = self._encode(evidence), self._layout(targets)
+        answer = self._max_marginals(findings, layout)
+        report = self._checked(answer, findings, on_error)
+        return MaxMarginals(layout, answer.values, answer.total, findings.batched, report)
+
+    def joint(
+        self, variables: Selection, evidence: EvidenceLike = None, *, on_error: OnError = "raise"
+    ) -> Table:
+        """The joint distribution of any variables given the evidence, with axes in the order given."""
+        findings = self._encode(evidence)
+        scope, shape = self._scope(variables, findings)
+        answer = self._joint(findings, scope)
+        report = self._checked(answer, findings, on_error)
+        return table_over(self._model.variables, scope, answer.values.reshape(shape), report)
+
+    def sample(
+        self, count: int, evidence: EvidenceLike = None, *, seed: Any = None, on_error: OnError = "raise"
+    ) -> Assignment:
+        """Draw independent assignments given the evidence. `seed` is what `numpy.random.default_rng` takes."""
+        if not isinstance(count, numbers.Integral) or count < 0:
+            raise QueryError(f"The number of samples must be a whole number from 0 up, not {count!r}.")
+        try:
+            generator = np.random.default_rng(seed)
+        except (TypeError, ValueError):
+            raise QueryError(
+                f"A seed is a whole number from 0 up, or a NumPy generator, not {seed!r}."
+            ) from None
+        findings = self._encode(evidence)
+        self._reserve(4.0 * count * findings.observed.size, f"{count:,} samples")
+        answer = self._sample(findings, int(count), generator)
+        return self._assignment(
+            answer.values, findings, ("sample",), self._checked(answer, findings, on_error)
+        )
+
+    def reduce(
+        self, semiring: Semiring, evidence: EvidenceLike = None, *, keep: Selection | None = None
+    ) -> Any:
+        """Combine the factors with a semiring's `times`, and the assignments with its `plus`.
+
+        Returns a float, an array for a batch, or a `Table` over the variables in `keep`.
+
+        Examples
+        --------
+        Count the ways to colour a triangle with three colours:
+
+        >>> import operator, sumprod as sp
+        >>> graph = sp.FactorGraph()
+        >>> x = graph.add_variables("x", shape=3, states=3)
+        >>> _ = graph.add_factors([[0, 1], [1, 2], [0, 2]], table=1 - np.eye(3))
+        >>> sp.infer(graph).reduce(sp.Semiring(operator.add, operator.mul, zero=0, one=1))
+        6.0
+        """
+        if not isinstance(semiring, Semiring):
+            raise QueryError(
+                f"reduce needs an sp.Semiring, such as sp.semirings.SUM_PRODUCT, not {semiring!r}."
+            )
+        findings = self._encode(evidence)
+        scope, shape = self._scope([] if keep is None else keep, findings)
+        answer = self._reduce(semiring, findings, scope)
+        values = answer.values.reshape(shape)
+        if keep is None:
+            return reported(values, answer.report)
+        return table_over(self._model.variables, scope, values, answer.report)
+
+    def steps(self, evidence: EvidenceLike = None) -> Iterator[Any]:
+        """Go through the message passing step by step."""
+        self._cannot("steps")
+
+    def with_log_tables(self, log_tables: Mapping[Factor, ArrayLike]) -> Self:
+        """A new engine in which the given factors have new log potentials. It keeps this one's plans."""
+        twin = copy.copy(self)
+        twin._model = self._model.with_log_tables(log_tables)
+        twin._everything = Layout(twin._model, None)
+        twin._take_new_numbers()
+        return twin
+
+    def __repr__(self) -> str:
+        return f"<{self.method} engine for {self._model!r}>"
+
+    # A method overrides those of the following that it can answer.
+
+    def _marginals(self, findings: Findings, layout: Layout) -> Answer:
+        self._cannot("marginals")
+
+    def _factor_marginals(self, findings: Findings, layout: Layout, group: FactorGroup) -> dict[int, Floats]:
+        """The beliefs of a group, of shape (cases, factors, ...), and of any other that come cheaply with it."""
+        self._cannot("factor marginals")
+
+    def _log_z(self, findings: Findings) -> Answer:
+        return self._marginals(findings, self._layout([]))
+
+    def _map(self, findings: Findings) -> tuple[Answer, Floats]:
+        """The best assignments, and the upper bounds on their log scores."""
+        self._cannot("map")
+
+    def _max_marginals(self, findings: Findings, layout: Layout) -> Answer:
+        self._cannot("max_marginals")
+
+    def _joint(self, findings: Findings, scope: Ints) -> Answer:
+        self._cannot("joint")
+
+    def _sample(self, findings: Findings, count: int, generator: np.random.Generator) -> Answer:
+        self._cannot("sample")
+
+    def _reduce(self, semiring: Semiring, findings: Findings, scope: Ints) -> Answer:
+        self._cannot("reduce")
+
+    def _take_new_numbers(self) -> None:
+        """Drop whatever was worked out from the old tables."""
+
+    def _cannot(self, query: str) -> NoReturn:
+        others = "'exact' can" if query == "steps" else "'exact' and 'enumerate' can"
+        raise QueryError(f"The method {self.method!r} cannot answer {query}; {others}.")
+
+    def _reserve(self, size: float, purpose: str, advice: str = "") -> None:
+        """Refuse work that would pass `max_memory`, before any of it is allocated."""
+        if size > self.max_memory:
+            raise TooLargeError(
+                f"{describe_bytes(size)} of memory is needed for {purpose}, but max_memory is "
+                f"{describe_bytes(self.max_memory)}. {advice}".strip()
+            )
+
+    def _encode(self, evidence: EvidenceLike) -> Findings:
+        return encode(evidence, self._model.variables, self._unobserved)
+
+    def _layout(self, targets: Selection | None) -> Layout:
+        if targets is None:
+            return self._everything
+        ids = self._model.variables.select(targets).ravel()
+        return Layout(self._model, np.unique(ids) if len(ids) > 1 else ids)
+
+    def _scope(self, variables: Selection, findings: Findings) -> tuple[Ints, tuple[int, ...]]:
+        """The ids of a table's variables, and its shape with the axis of any batch."""
+        names = self._model.variables
+        scope = names.select(variables).ravel()
+        if len(set(scope.tolist())) < len(scope):
+            raise QueryError(f"{names[int(np.bincount(scope).argmax())]!r} is named twice.")
+        if len(scope) > MAX_SCOPE:
+            raise TooLargeError(f"A table may have {MAX_SCOPE} variables, not {len(scope):,}.")
+        shape = (*[len(findings.observed)] * findings.batched, *names.counts[scope].tolist())
+        self._reserve(8.0 * math.prod(map(float, shape)), "the joint table")
+        return scope, shape
+
+    def _assignment(
+        self, positions: Ints, findings: Findings, axes: tuple[str, ...], report: Report
+    ) -> Assignment:
+        if findings.batched:
+            return Assignment(self._model.variables, positions, ("case", *axes), report)
+        return Assignment(self._model.variables, positions[0], axes, report)
+
+    def _checked(self, answer: Answer, findings: Findings, on_error: OnError) -> Report:
+        """Raise on impossible evidence or mark it, and give the report the shape of the query."""
+        if on_error != "raise" and on_error != "mark":
+            raise QueryError(f"on_error is {on_error!r}. It must be 'raise' or 'mark'.")
+        report = answer.report
+        if not findings.batched and answer.total[0] > -math.inf:
+            return report
+        impossible = frozen(answer.total == -math.inf)
+        if impossible.any():
+            if on_error == "raise":
+                raise self._impossible(findings, int(impossible.argmax()))
+            answer.values[impossible] = math.nan if answer.values.dtype.kind == "f" else -1
+        if not findings.batched:
+            return report._replace(impossible=True)
+        converged, iterations = (
+            np.broadcast_to(each, impossible.shape) for each in (report.converged, report.iterations)
+        )
+        return report._replace(converged=converged, iterations=iterations, impossible=impossible)
+
+    def _impossible(self, findings: Findings, case: int) -> ImpossibleEvidenceError:
+        variables, observed = self._model.variables, findings.observed[case]
+        seen = np.flatnonzero(observed != UNOBSERVED).tolist()
+        parts = [f"{variables[each]}={variables.states_of(each).name(observed[each])}" for each in seen[:12]]
+        parts += [f"{len(seen) - 12:,} more"] * (len(seen) > 12) + ["soft evidence"] * bool(
+            len(findings.weighed)
+        )
+        if not parts:
+            return ImpossibleEvidenceError("The model scores every assignment zero, even with no evidence.")
+        where, advice = (
+            (f" of case {case}", " on_error='mark' answers the other cases.")
+            if findings.batched
+            else ("", "")
+        )
+        return ImpossibleEvidenceError(
+            f"The evidence{where} is impossible: {', '.join(parts)} has probability zero.{advice}"
+        )
+
+
+class _FactorBeliefs:
+    """Works out factor marginals when they are first asked for, since most queries never need them."""
+
+    __slots__ = ("engine", "findings", "known", "layout")
+
+    def __init__(self, engine: Engine, findings: Findings, layout: Layout) -> None:
+        self.engine, self.findings, self.layout = engine, findings, layout
+        self.known: dict[int, Floats] = {}
+
+    def __call__(self, group: FactorGroup) -> Floats:
+        if group.position not in self.known:
+            self.known |= self.engine._factor_marginals(self.findings, self.layout, group)
+        return self.known[group.position]

@@ -1,0 +1,72 @@
+"""Teaches Numba the `Choice`: an argument whose attributes are compile-time constants."""
+
+import inspect
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba.core import errors, types
+from numba.core.imputils import lower_getattr_generic
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import NativeValue, models, register_model, unbox
+
+from sumprod.runtime.compiler import make_callable
+from sumprod.runtime.kernels import Choice
+
+_choices: dict[str, Choice] = {}
+_serial_numbers = itertools.count()
+
+
+class ChoiceType(types.Dummy):  # type: ignore[misc]
+    """Holds only a name, so that it is equal to its copy in a cache index."""
+
+    def __init__(self, name: str, cacheable: bool) -> None:
+        super().__init__(name)
+        self.cacheable = cacheable
+
+
+def type_of(choice: Choice) -> ChoiceType:
+    """Give a choice its own type."""
+    name = f"choice_{choice.cache_name or next(_serial_numbers)}"
+    _choices[name] = choice
+    for value in vars(choice).values():
+        if inspect.isfunction(value):
+            make_callable(value)
+    return ChoiceType(name, cacheable=choice.cache_name is not None)
+
+
+def compiles(operation: Callable[[float, float], float]) -> bool:
+    """Tell whether a user's function of two numbers can run inside a compiled kernel."""
+    if inspect.isfunction(operation):
+        make_callable(operation)
+    try:
+        numba.njit("float64(float64, float64)")(lambda left, right: operation(left, right))
+    except (errors.NumbaError, errors.UnsupportedBytecodeError):
+        return False
+    return True
+
+
+def _unbox(choice_type: ChoiceType, boxed: Any, unboxer: Any) -> Any:
+    return NativeValue(unboxer.context.get_dummy_value())
+
+
+class _Attributes(AttributeTemplate):  # type: ignore[misc]
+    key = ChoiceType
+
+    def generic_resolve(self, choice_type: ChoiceType, name: str) -> Any:
+        return self.context.resolve_value_type(getattr(_choices[choice_type.name], name))
+
+
+def _lower_attribute(context: Any, builder: Any, choice_type: ChoiceType, _: Any, name: str) -> Any:
+    value = getattr(_choices[choice_type.name], name)
+    if callable(value):
+        # A call is resolved from the function's type alone.
+        return context.get_dummy_value()
+    return context.get_constant(numba.typeof(value), value)
+
+
+register_model(ChoiceType)(models.OpaqueModel)
+unbox(ChoiceType)(_unbox)
+infer_getattr(_Attributes)
+lower_getattr_generic(ChoiceType)(_lower_attribute)

@@ -1,0 +1,113 @@
+"""Kernels: functions over arrays that run compiled or, for tiny jobs, as the Python they are.
+
+Loading Numba takes longer than a small query does, so nothing here imports it until the
+interpreted work of the process has passed a budget.
+"""
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, Literal, ParamSpec, TypeVar
+
+import numpy as np
+
+from sumprod.errors import QueryError
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Work is in nanoseconds of compiled time. The interpreter is some 300 times slower, so this
+# budget costs about as much as loading Numba would.
+_INTERPRETED_BUDGET = 600_000
+# Charging each call this much moves a loop of tiny queries to compiled code within a few rounds.
+_LEAST_CHARGE = 30_000
+
+# The compiler's options for each function that kernels may call.
+HELPERS: dict[Callable[..., Any], dict[str, bool]] = {}
+
+
+class _Policy:
+    mode = os.environ.get("SUMPROD_JIT", "auto").lower()
+    spent = 0.0
+
+
+class Choice:
+    """A kernel argument whose attributes, numbers and functions alike, are fixed at compile time.
+
+    A kernel is compiled once for each choice that it meets. Only choices that the package
+    itself defines have a `cache_name`, since nothing could tell when a user's functions change.
+    """
+
+    cache_name: str | None = None
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        from sumprod.runtime.choices import type_of
+
+        return type_of(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_numba_type_"}
+
+
+class Kernel(Generic[Arguments, Result]):
+    """A function that Python calls as `function.sized(work)(arguments)`."""
+
+    def __init__(self, function: Callable[Arguments, Result], allocates: bool) -> None:
+        self.function = function
+        self.allocates = allocates
+        self.__doc__ = function.__doc__
+
+    def sized(self, work: float) -> Callable[Arguments, Result]:
+        """Choose how to run a job of about `work` nanoseconds in compiled code."""
+        if _Policy.mode == "auto":
+            _Policy.spent += work if work > _LEAST_CHARGE else _LEAST_CHARGE
+            return self.compiled if _Policy.spent > _INTERPRETED_BUDGET else self.interpreted
+        if _Policy.mode not in ("on", "off"):
+            raise QueryError(f"SUMPROD_JIT is {_Policy.mode!r}. It must be 'auto', 'on' or 'off'.")
+        return self.compiled if _Policy.mode == "on" else self.interpreted
+
+    @functools.cached_property
+    def compiled(self) -> Callable[Arguments, Result]:
+        from sumprod.runtime.compiler import compile_lazily
+
+        return compile_lazily(self.function, self.allocates)
+
+    def interpreted(self, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        # Compiled arithmetic does not warn either.
+        with np.errstate(all="ignore"):
+            return self.function(*arguments, **keywords)
+
+
+def kernel(function: Callable[Arguments, Result]) -> Kernel[Arguments, Result]:
+    """Mark an entry point that makes no arrays, and so needs no reference counts."""
+    return Kernel(function, allocates=False)
+
+
+def allocating_kernel(function: Callable[Arguments, Result]) -> Kernel[Arguments, Result]:
+    """Mark an entry point that makes arrays."""
+    return Kernel(function, allocates=True)
+
+
+def helper(function: Function) -> Function:
+    """Let kernels call a function. It must make no arrays, and stays callable from Python."""
+    HELPERS[function] = {}
+    return function
+
+
+def inline(function: Function) -> Function:
+    """Mark a `helper` that is so small or so hot that it must be merged into its callers."""
+    HELPERS[function] = {"forceinline": True}
+    return function
+
+
+@contextmanager
+def jit_mode(mode: Literal["auto", "on", "off"]) -> Iterator[None]:
+    """Compile every kernel ("on") or none ("off") within a block, as `SUMPROD_JIT` does."""
+    before, _Policy.mode = _Policy.mode, mode
+    try:
+        yield
+    finally:
+        _Policy.mode = before

@@ -1,0 +1,67 @@
+"""One pool of threads for kernels, which release the interpreter's lock."""
+
+import contextvars
+import functools
+import os
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, TypeVar
+
+from sumprod.errors import QueryError
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+Item = TypeVar("Item")
+
+
+def thread_count() -> int:
+    """The number of threads to use: `SUMPROD_THREADS`, or else every core open to the process."""
+    setting = os.environ.get("SUMPROD_THREADS")
+    if not setting:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not setting.isdecimal() or int(setting) < 1:
+        raise QueryError(f"SUMPROD_THREADS is {setting!r}. It must be a whole number from 1 up.")
+    return int(setting)
+
+
+@functools.cache
+def _pool(workers: int) -> "ThreadPoolExecutor":
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(workers, thread_name_prefix="sumprod")
+
+
+if hasattr(os, "register_at_fork"):
+    # A child has none of its parent's threads.
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def for_each(task: Callable[[Item], object], items: Iterable[Item], most_threads: int | None = None) -> None:
+    """Run a task on each item, on this thread and the pool's.
+
+    The caller takes items too, so nested and concurrent calls cannot wait on each other. After an
+    error or Ctrl-C no further item starts.
+    """
+    pending = deque(items)
+
+    def drain() -> None:
+        try:
+            while True:
+                try:
+                    item = pending.popleft()
+                except IndexError:
+                    return
+                task(item)
+        finally:
+            pending.clear()
+
+    available = thread_count()
+    others = min(available, len(pending), most_threads or available) - 1
+    futures = [_pool(available - 1).submit(contextvars.copy_context().run, drain) for _ in range(others)]
+    try:
+        drain()
+    finally:
+        for future in futures:
+            if not future.cancel():
+                future.result()
