@@ -1,1 +1,305 @@
-from sumprod.exact.enumeration import EnumerationEngine as ExactEngine
+"""The exact engine: each query as a question for the solver."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sumprod.algebra.arrays import Floats, Ints, exp, runs
+from sumprod.algebra.semirings import LOG_FORM, LOG_MAX_PRODUCT, SUM_PRODUCT, Semiring
+from sumprod.errors import QueryError, TooLargeError
+from sumprod.exact.passes import Workspace
+from sumprod.exact.planning import MARGINALS, NOTHING, TRACE, Blueprint, Plan, Planner, Question
+from sumprod.exact.runner import Runner
+from sumprod.exact.solver import ALL, Solver
+from sumprod.exact.tracing import sample_forwards, trace_back
+from sumprod.model.bayesian import BayesianNetwork
+from sumprod.model.engine import Answer, Engine
+from sumprod.model.evidence import EvidenceLike, Findings
+from sumprod.model.graphs import Graph
+from sumprod.model.groups import FactorGroup, cell_count
+from sumprod.model.results import Layout, Report
+from sumprod.model.variables import Selection
+from sumprod.runtime import progress
+from sumprod.runtime.memory import describe_bytes
+
+if TYPE_CHECKING:
+    from sumprod.exact.steps import Step
+
+_REPORT = Report("exact", exact=True)
+_NO_UNIFORMS = np.empty((0, 0))
+_UNIFORMS_AT_ONCE = 1 << 18
+# Up to this many numbers, asking for one factor's belief works out those of all.
+_FEW_BELIEFS = 1 << 22
+
+
+class ExactEngine(Engine):
+    """Exact answers by two passes over a junction tree, which on a forest is the forest itself.
+
+    Parameters
+    ----------
+    max_memory
+        A query that needs more is refused before anything is allocated.
+    order
+        All the variables, in the order in which to eliminate them. By default an order is searched for.
+    """
+
+    method = "exact"
+
+    def __init__(
+        self, model: Graph, *, max_memory: float | str | None = None, order: Selection | None = None
+    ) -> None:
+        super().__init__(model, max_memory=max_memory)
+        self._planner = Planner(self._model, order)
+        self._take_new_numbers()
+
+    def plan(self, evidence: EvidenceLike = None, targets: Selection | None = None) -> Plan:
+        """The cliques and the cost of `marginals` for one case. No table is allocated, whatever the size.
+
+        Examples
+        --------
+        >>> import sumprod as sp
+        >>> graph = sp.FactorGraph()
+        >>> x = graph.add_variables("x", shape=(2, 2), states=2)
+        >>> _ = graph.add_factors(sp.grid_edges(x), table=[[2, 1], [1, 2]])
+        >>> plan = sp.infer(graph, order=x).plan()
+        >>> plan.width, plan.cliques
+        (2, [['x[0,0]', 'x[0,1]', 'x[1,0]'], ['x[0,1]', 'x[1,0]', 'x[1,1]']])
+        """
+        findings, question = self._one_case(evidence, "plan"), Question(self._layout(targets).targets)
+        prunes = self._prunes(SUM_PRODUCT, question)
+        blueprint = self._solver.general_blueprint(False, prunes)
+        if blueprint is None:
+            blueprint = next(self._solver.fitted(SUM_PRODUCT, findings, question, prunes))[1]
+        if blueprint is None:
+            raise self._impossible(findings, 0)
+        return Plan(self._model.variables, blueprint)
+
+    def steps(self, evidence: EvidenceLike = None, *, root: Any = None) -> Iterator["Step"]:
+        """Send the messages of the two passes one at a time: in to the root, then out again.
+
+        On a forest they go between variables and factors, and on loops between the cliques of a junction tree.
+
+        Parameters
+        ----------
+        root
+            A variable or a factor. By default it is the first variable.
+
+        Examples
+        --------
+        >>> import sumprod as sp
+        >>> graph = sp.FactorGraph()
+        >>> _ = graph.add_variable("a", 2), graph.add_variable("b", 2)
+        >>> pair = graph.add_factor(["a", "b"], table=[[1, 2], [3, 4]], name="pair")
+        >>> steps = list(sp.infer(graph).steps(root="a"))
+        >>> [(step.sender, step.receiver) for step in steps]
+        [('b', 'pair'), ('pair', 'a'), ('a', 'pair'), ('pair', 'b')]
+        >>> steps[-1].message(pair, "a", normalized=False).to_numpy().round(9).tolist()
+        [3.0, 7.0]
+        """
+        from sumprod.exact.steps import two_passes
+
+        findings = self._one_case(evidence, "steps")
+        self._checked(self._log_z(findings), findings, "raise")
+        return two_passes(self._model, self._planner, findings, root, self._reserve)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_solver"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._take_new_numbers()
+
+    def __copy__(self) -> "ExactEngine":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def _take_new_numbers(self) -> None:
+        self._solver = Solver(self._model, self._planner, self.max_memory)
+        self._sums = self._solver.usable(SUM_PRODUCT)
+
+    def _one_case(self, evidence: EvidenceLike, query: str) -> Findings:
+        findings = self._encode(evidence)
+        if findings.batched:
+            raise QueryError(f"{query} takes one case, not a batch.")
+        return findings
+
+    def _prunes(self, semiring: Semiring, question: Question) -> bool:
+        """Whether variables that no finding or target descends from sum to one, and so may be left out."""
+        return (
+            question.targets is not None
+            and self._solver.is_directed
+            and (semiring is SUM_PRODUCT or semiring.shifted)
+        )
+
+    def _room(self, blueprint: Blueprint, cases: int) -> float:
+        """The bytes that a plan leaves free. It is refused if there are none."""
+        needed = blueprint.memory + 8.0 * (cases - 1) * float(blueprint.first_columns[-1])
+        if needed > self.max_memory or blueprint.tree is None:
+            plan, least = (
+                Plan(self._model.variables, blueprint),
+                "" if blueprint.ordering.complete else "at least ",
+            )
+            raise TooLargeError(
+                f"Exact inference needs {least}{describe_bytes(needed)} of memory, but max_memory is "
+                f"{describe_bytes(self.max_memory)}. The plan has width {least}{plan.width} and {plan.operations:.3g} "
+                "operations. Raise max_memory, observe more variables, or ask for fewer targets or cases."
+            )
+        return self.max_memory - needed
+
+    def _runners(
+        self, semiring: Semiring, findings: Findings, question: Question
+    ) -> Iterator[tuple[slice, Runner | None, float]]:
+        """Cases, the runner for them (None if they are impossible), and the bytes left free."""
+        prunes, cases = self._prunes(semiring, question), len(findings.observed)
+        general = self._solver.general(semiring, True, prunes) if question is TRACE else None
+        if general is not None:
+            yield ALL, general, self._room(general.blueprint, cases)
+            return
+        for rows, blueprint in self._solver.fitted(semiring, findings, question, prunes) if cases else ():
+            if blueprint is None:
+                yield rows, None, 0.0
+            else:
+                room = self._room(blueprint, cases)
+                yield rows, self._solver.runner(semiring, blueprint), room
+
+    def _beliefs(
+        self, semiring: Semiring, findings: Findings, question: Question, width: int, normalise: bool = True
+    ) -> Answer:
+        """Answer a question with `width` numbers a case. A scaled semiring falls back to its log form."""
+        cases, runner = len(findings.observed), None
+        if not len(question.factors) and question.probe is None:
+            runner = self._solver.general(semiring, False, self._prunes(semiring, question), cases)
+        if runner is not None:
+            room = self._room(runner.blueprint, cases) if cases > 1 else 0.0
+            values, totals, in_range = runner.run(findings, room, width > 0, normalise)
+            if question.targets is not None and width:
+                variables = self._model.variables
+                values = values[
+                    :, runs(variables.state_starts[question.targets], variables.counts[question.targets])
+                ]
+        else:
+            values, totals, in_range = self._fitted_beliefs(semiring, findings, question, width, normalise)
+        if not in_range and semiring.scaled:
+            lost = np.flatnonzero(np.isnan(totals))
+            redone = self._beliefs(LOG_FORM[semiring], findings.of_cases(lost), question, width, normalise)
+            values[lost], totals[lost] = exp(redone.values), redone.total
+        return Answer(values, totals, _REPORT)
+
+    def _fitted_beliefs(
+        self, semiring: Semiring, findings: Findings, question: Question, width: int, normalise: bool
+    ) -> tuple[Floats, Floats, bool]:
+        cases = len(findings.observed)
+        self._reserve(8.0 * cases * width, f"the answers of {cases:,} cases", "Ask for fewer at once.")
+        values, totals = np.empty((cases, width)), np.empty(cases)
+        for rows, runner, room in self._runners(semiring, findings, question):
+            if runner is None:
+                values[rows], totals[rows] = semiring.zero, -math.inf
+            elif rows is ALL:
+                return runner.run(findings, room, width > 0, normalise)
+            else:
+                values[rows], totals[rows], _ = runner.run(
+                    findings.of_cases(rows), room, width > 0, normalise
+                )
+        return values, totals, not np.isnan(totals).any()
+
+    def _probabilities(self, findings: Findings, question: Question, width: int) -> Answer:
+        answer = self._beliefs(self._sums, findings, question, width)
+        return answer if self._sums.scaled else answer._replace(values=exp(answer.values))
+
+    def _marginals(self, findings: Findings, layout: Layout) -> Answer:
+        question = MARGINALS if layout.targets is None else Question(layout.targets)
+        return self._probabilities(findings, question, layout.width)
+
+    def _max_marginals(self, findings: Findings, layout: Layout) -> Answer:
+        return self._beliefs(LOG_MAX_PRODUCT, findings, Question(layout.targets), layout.width)
+
+    def _joint(self, findings: Findings, scope: Ints) -> Answer:
+        return self._probabilities(findings, Question(NOTHING, probe=scope), self._cells(scope))
+
+    def _reduce(self, semiring: Semiring, findings: Findings, scope: Ints) -> Answer:
+        usable = self._solver.usable(semiring)
+        answer = self._beliefs(
+            usable, findings, Question(NOTHING, probe=scope), self._cells(scope), normalise=False
+        )
+        return answer if usable is semiring else answer._replace(values=exp(answer.values))
+
+    def _cells(self, scope: Ints) -> int:
+        return math.prod(self._model.variables.counts[scope].tolist())
+
+    def _factor_marginals(self, findings: Findings, layout: Layout, group: FactorGroup) -> dict[int, Floats]:
+        cases, groups = len(findings.observed), self._model.factors
+        if layout.targets is not None or cases * sum(map(cell_count, groups)) > _FEW_BELIEFS:
+            groups = [group]
+        firsts, sizes = self._solver.tables.first_factors, [cell_count(each) for each in groups]
+        factors = np.arange(firsts[groups[0].position], firsts[groups[-1].position + 1])
+        values, totals, _ = self._probabilities(findings, Question(NOTHING, factors), sum(sizes))
+        values[totals == -math.inf] = math.nan
+        return {
+            each.position: part.reshape(cases, len(each), *each.numbers.shape)
+            for each, part in zip(groups, np.split(values, np.cumsum(sizes), axis=1), strict=False)
+        }
+
+    def _map(self, findings: Findings) -> tuple[Answer, Floats]:
+        states, totals = np.empty_like(findings.observed), np.empty(len(findings.observed))
+        for rows, runner, room in self._runners(LOG_MAX_PRODUCT, findings, TRACE):
+            if runner is None:
+                totals[rows] = -math.inf
+            else:
+                totals[rows] = _find_best(runner, findings.of_cases(rows), room, states[rows])
+        return Answer(states, totals, _REPORT), totals
+
+    def _sample(self, findings: Findings, count: int, generator: "np.random.Generator") -> Answer:
+        cases, variables = findings.observed.shape
+        states, totals = np.empty((cases, count, variables), np.int32), np.empty(cases)
+        for case in range(cases):
+            one = findings.of_cases(slice(case, case + 1))
+            totals[case] = self._sample_case(self._sums, one, generator, states[case])
+            if math.isnan(totals[case]):
+                totals[case] = self._sample_case(LOG_FORM[SUM_PRODUCT], one, generator, states[case])
+        return Answer(states, totals, _REPORT)
+
+    def _sample_case(
+        self, semiring: Semiring, findings: Findings, generator: "np.random.Generator", states: Ints
+    ) -> float:
+        """Sample what the plan holds from its tree, and what was pruned from it forwards. Gives log Z."""
+        _, runner, room = next(self._runners(semiring, findings, TRACE))
+        if runner is None:
+            return -math.inf
+        solver, graph = self._solver, self._planner.whole.graph
+        families, entries = NOTHING, np.empty(0)
+        if isinstance(self._model, BayesianNetwork):
+            order = self._model.topological_order()
+            families = solver.family_of[order[runner.blueprint.fit.graph.sizes[order] == 0]]
+            entries = solver.tables.potentials
+        table_starts = solver.tables.starts[solver.tables.table_of[families]]
+        chunk = max(1, _UNIFORMS_AT_ONCE // max(states.shape[1], 1))
+
+        def draw(work: Workspace, _: slice) -> None:
+            for first in range(0, len(states), chunk):
+                rows = states[first : first + chunk]
+                uniforms = generator.random(rows.shape)
+                _trace(runner, work, uniforms, rows)
+                if len(families):
+                    sample_forwards.sized(20 * rows.size)(
+                        graph, families, table_starts, entries, uniforms, rows
+                    )
+                progress.report("Sampling", (first + len(rows)) / len(states))
+
+        return float(runner.run(findings, room, beliefs=False, at_root=draw)[1][0])
+
+
+def _find_best(runner: Runner, findings: Findings, room: float, states: Ints) -> Floats:
+    def trace(work: Workspace, rows: slice) -> None:
+        _trace(runner, work, _NO_UNIFORMS, states[rows])
+
+    return runner.run(findings, room, beliefs=False, at_root=trace)[1]
+
+
+def _trace(runner: Runner, work: Workspace, uniforms: Floats, states: Ints) -> None:
+    order = runner.blueprint.ordering.order
+    trace_back.sized(30 * states.size)(
+        runner.semiring, runner.program, work, order, uniforms, np.empty_like(order), states
+    )

@@ -103,7 +103,7 @@ class EnumerationEngine(Engine):
             best[case], totals[case] = states[:, scores.argmax()], scores.max()
         return Answer(best, totals, _REPORT), totals
 
-    def _sample(self, findings: Findings, count: int, generator: np.random.Generator) -> Answer:
+    def _sample(self, findings: Findings, count: int, generator: "np.random.Generator") -> Answer:
         cases, variables = findings.observed.shape
         samples, totals = np.empty((cases, count, variables), np.int32), np.empty(cases)
         for case, (states, scores) in enumerate(self._each_case(findings)):

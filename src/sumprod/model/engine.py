@@ -211,7 +211,7 @@ class Engine:
     def _joint(self, findings: Findings, scope: Ints) -> Answer:
         self._cannot("joint")
 
-    def _sample(self, findings: Findings, count: int, generator: np.random.Generator) -> Answer:
+    def _sample(self, findings: Findings, count: int, generator: "np.random.Generator") -> Answer:
         self._cannot("sample")
 
     def _reduce(self, semiring: Semiring, findings: Findings, scope: Ints) -> Answer:

@@ -83,6 +83,7 @@ class Layout:
         self.starts = (
             model.variables.state_starts if targets is None else starts_of(model.variables.counts[targets])
         )
+        self.width = int(self.starts[-1])
 
     def places(self, ids: Ints) -> Ints:
         """Where these variables begin."""

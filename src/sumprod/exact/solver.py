@@ -1,0 +1,161 @@
+"""Choosing a plan for each query, and running it.
+
+There are three ways to answer, all through the same kernels:
+
+- the general plan, made once, which takes any evidence as input;
+- a plan fitted to the query, when the smaller tree repays the planning;
+- a compressed general plan, for sums, made once an engine has been used enough to repay that.
+
+The choice between the first two depends only on the model and the query, so ties and seeded samples do too.
+The third changes nothing but the rounding of sums.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from sumprod.algebra.arrays import Ints
+from sumprod.algebra.semirings import LOG_FORM, SUM_PRODUCT, Semiring
+from sumprod.exact.fitting import NO_ZEROS, Fit, Zeros, fit_to, zeros_of
+from sumprod.exact.flat import FlatTables
+from sumprod.exact.planning import MARGINALS, NOTHING, Blueprint, Planner, Question
+from sumprod.exact.runner import DENSE_STEP_TIME, DENSE_TIME, Runner
+from sumprod.model.bayesian import BayesianNetwork
+from sumprod.model.evidence import UNOBSERVED, Findings
+from sumprod.model.graphs import Graph
+from sumprod.runtime import progress
+
+# Estimated nanoseconds to fit and plan: for a query, for each variable, and for each entry of a table.
+_PLANNING_TIME, _VARIABLE_TIME, _ENTRY_TIME = 80_000.0, 900.0, 3.0
+# A clique's cell takes part in about this many multiplications.
+_PASSES = 4.0
+_MOST_COMPRESSED_CELLS, _COMPRESSION_TIME, _EXPECTED_RUNS = 1 << 22, 1.0, 30
+
+ALL = slice(None)
+# Raises if a plan, and this many more bytes, would not fit.
+Reserve = Callable[[Blueprint, float], float]
+
+
+class Solver:
+    """Runs questions on one model's numbers."""
+
+    def __init__(self, model: Graph, planner: Planner, max_memory: float) -> None:
+        self.planner, self.tables, self._max_memory = planner, FlatTables(model), max_memory
+        self.is_directed = isinstance(model, BayesianNetwork)
+        self._planning_time = _PLANNING_TIME + _VARIABLE_TIME * len(model.variables)
+        self._planning_time += _ENTRY_TIME * float(self.tables.starts[-1])
+        self._general: dict[tuple[Semiring, bool], Runner | None] = {}
+        self._best_for_sums: Runner | None = None
+        # The estimated time of the sums so far, or None once compression has been tried.
+        self._time_spent: float | None = 0.0
+
+    @functools.cached_property
+    def family_of(self) -> Ints:
+        """In a Bayesian network, each variable's factor."""
+        graph = self.planner.whole.graph
+        families = np.empty(len(graph.sizes), np.int64)
+        families[graph.members[graph.starts[1:] - 1]] = graph.factors
+        return families
+
+    @functools.cached_property
+    def _zeros(self) -> Zeros:
+        return zeros_of(self.tables)
+
+    def usable(self, semiring: Semiring) -> Semiring:
+        """The semiring itself, or its log form if the model's tables span too much for it."""
+        return LOG_FORM[semiring] if semiring.scaled and self.tables.values(semiring) is None else semiring
+
+    def runner(self, semiring: Semiring, blueprint: Blueprint) -> Runner:
+        values = self.tables.values(semiring)
+        assert values is not None
+        return Runner.loaded(semiring, blueprint, self.tables, values)
+
+    def general_blueprint(self, trace: bool, prunes: bool) -> Blueprint | None:
+        """The general plan, if it fits and running it costs little more than planning would."""
+        planner, graph = self.planner, self.planner.whole.graph
+        budget = self._planning_time * (0.5 if prunes else 2.0) + _PLANNING_TIME * prunes
+        budget -= DENSE_STEP_TIME * (len(graph.sizes) + len(graph.factors))
+        if budget < 0 or planner.general_ordering.cells * _PASSES * DENSE_TIME > budget:
+            return None
+        blueprint = planner.general(trace)
+        return blueprint if blueprint.memory <= self._max_memory else None
+
+    def general(self, semiring: Semiring, trace: bool, prunes: bool, cases: int = 1) -> Runner | None:
+        """The runner for all marginals, or for a trace, under any evidence, if it is the quicker way."""
+        if semiring is SUM_PRODUCT and not trace:
+            if self._time_spent is not None:
+                self._consider_compressing(cases)
+            best = self._best_for_sums
+            if best is not None and (not prunes or best.time < 0.5 * self._planning_time + _PLANNING_TIME):
+                return best
+        if self.general_blueprint(trace, prunes) is None:
+            return None
+        if (semiring, trace) not in self._general:
+            self._general[semiring, trace] = self.runner(semiring, self.planner.general(trace))
+        return self._general[semiring, trace]
+
+    def _consider_compressing(self, cases: int) -> None:
+        spent = self._time_spent or 0.0
+        spent += (cases - 1) * self._planning_time
+        self._time_spent = spent + self._planning_time
+        if spent == 0:
+            return
+        fit = self._fit_to_zeros
+        cells = math.inf if fit is None else self.planner.ordering(fit, runs=0).cells
+        if fit is None or cells > _MOST_COMPRESSED_CELLS or 100 * cells > self._max_memory:
+            self._time_spent = None
+        elif spent >= cells * _COMPRESSION_TIME:
+            self._time_spent = None
+            dense = self.runner(
+                SUM_PRODUCT,
+                self.planner.blueprint(fit, MARGINALS, self.planner.ordering(fit, _EXPECTED_RUNS)),
+            )
+            best = min(dense, dense.compressed(), key=lambda runner: runner.time)
+            if best.time < 2 * self._planning_time and best.blueprint.memory <= self._max_memory:
+                self._best_for_sums = best
+
+    @functools.cached_property
+    def _fit_to_zeros(self) -> Fit | None:
+        whole = self.planner.whole
+        return fit_to(
+            whole, np.full((1, len(whole.graph.sizes)), UNOBSERVED, np.int32), self._zeros, NOTHING, NOTHING
+        )
+
+    def fit(self, semiring: Semiring, findings: Findings, question: Question, prunes: bool) -> Fit | None:
+        """Fit the model to a query. A potential of zero means nothing special in a user's own semiring."""
+        whole, asked = self.planner.whole, NOTHING
+        if prunes:
+            children = whole.graph.members[whole.graph.starts[question.factors + 1] - 1]
+            parts = (question.targets, children, question.probe, findings.weighed)
+            asked = np.concatenate([part for part in parts if part is not None], dtype=np.int64)
+        zeros = self._zeros if semiring.cache_name else NO_ZEROS
+        fit = fit_to(whole, findings.observed, zeros, self.family_of if prunes else NOTHING, asked)
+        return None if fit is None else self.planner.probed(fit, question)
+
+    def fitted(
+        self, semiring: Semiring, findings: Findings, question: Question, prunes: bool
+    ) -> Iterator[tuple[slice, Blueprint | None]]:
+        """One plan for all the cases or, if that is quicker, one for each. None marks impossible cases."""
+        cases = len(findings.observed)
+        fit = self.fit(semiring, findings, question, prunes)
+        if fit is None:
+            yield ALL, None
+            return
+        if cases == 1 or self._worth_sharing(
+            fit, self.fit(semiring, findings.of_cases(slice(1)), question, prunes)
+        ):
+            blueprint = self.planner.blueprint(fit, question, self.planner.ordering(fit, runs=cases))
+            if cases == 1 or blueprint.memory <= self._max_memory:
+                yield ALL, blueprint
+                return
+        for case in range(cases):
+            progress.report("Answering cases", case / cases)
+            rows = slice(case, case + 1)
+            yield rows, next(self.fitted(semiring, findings.of_cases(rows), question, prunes))[1]
+
+    def _worth_sharing(self, shared: Fit, first: Fit | None) -> bool:
+        own_cells = 0.0 if first is None else self.planner.ordering(first, runs=0).cells
+        extra_cells = self.planner.ordering(shared, runs=0).cells - own_cells
+        return extra_cells * _PASSES * DENSE_TIME <= self._planning_time
