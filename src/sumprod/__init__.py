@@ -14,6 +14,7 @@ from sumprod.errors import (
     TooLargeError,
     UnknownNameError,
 )
+from sumprod.files import read, read_evidence, write, write_evidence
 from sumprod.inference import infer
 from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.engine import Engine
@@ -53,5 +54,9 @@ __all__ = [
     "factors",
     "grid_edges",
     "infer",
+    "read",
+    "read_evidence",
     "semirings",
+    "write",
+    "write_evidence",
 ]

@@ -1,0 +1,119 @@
+"""Reading and writing models and evidence."""
+
+import importlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sumprod.errors import FileError
+from sumprod.formats.storage import PathLike, as_path, load, save
+from sumprod.model.evidence import EvidenceLike
+from sumprod.model.graphs import Graph
+
+
+class Format(NamedTuple):
+    """A kind of model file. Its modules are imported when they are first used."""
+
+    name: str
+    reader: str  # A module with `parse(source)`.
+    writer: str  # A module with `render(model)`.
+    holds_names: bool = True
+
+
+FORMATS = {
+    ".bif": Format("BIF", "sumprod.formats.bif.reader", "sumprod.formats.bif.writer"),
+    ".uai": Format("UAI", "sumprod.formats.uai.reader", "sumprod.formats.uai.writer", holds_names=False),
+}
+
+
+def format_of(path: Path) -> Format:
+    """The format that a file's suffix stands for, in any letter case and before any `.gz`."""
+    _, dot, suffix = path.name.lower().removesuffix(".gz").rpartition(".")
+    if dot + suffix not in FORMATS:
+        raise FileError(
+            f"The format of {path} is not known. A model's name must end in {' or '.join(FORMATS)}, "
+            "with .gz after it if the file is gzipped."
+        )
+    return FORMATS[dot + suffix]
+
+
+def read(path: PathLike) -> Any:
+    """Read a model from a file.
+
+    Parameters
+    ----------
+    path
+        A name that ends in `.bif` or `.uai`, and then in `.gz` if the file is gzipped.
+
+    Returns
+    -------
+    A `BayesianNetwork`, `MarkovNetwork` or `FactorGraph`, as the file has it.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, sumprod as sp
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "coin.uai")
+    ...     _ = path.write_text("MARKOV  1  2  1  1 0  2 1 3")
+    ...     sp.read(path)
+    <MarkovNetwork: 1 variables, 1 factors>
+    """
+    path = as_path(path)
+    return importlib.import_module(format_of(path).reader).parse(load(path))
+
+
+def write(model: Graph, path: PathLike) -> None:
+    """Write a model in the format of the path's suffix. After an error, a file of that name is as it was.
+
+    Examples
+    --------
+    >>> import tempfile, sumprod as sp
+    >>> net = sp.BayesianNetwork()
+    >>> _ = net.add("rain", ["no", "yes"], table=[0.8, 0.2])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     sp.write(net, f"{folder}/rain.bif.gz")
+    ...     sp.read(f"{folder}/rain.bif.gz").table("rain").tolist()
+    [0.8, 0.2]
+    """
+    _check_model(model, "write(model, path)")
+    model.check()
+    path = as_path(path)
+    save(path, importlib.import_module(format_of(path).writer).render(model))
+
+
+def read_evidence(path: PathLike, model: Graph) -> Any:
+    """Read evidence for a model from a file of UAI evidence or of JSON.
+
+    Returns
+    -------
+    `{variable: state}` by name, or a list of those for a batch. JSON may hold soft evidence too.
+
+    Examples
+    --------
+    >>> import tempfile, sumprod as sp
+    >>> net = sp.BayesianNetwork()
+    >>> _ = net.add("rain", ["no", "yes"], table=[0.8, 0.2])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     sp.write_evidence([{"rain": "yes"}, {}], f"{folder}/days.evid", net)
+    ...     sp.read_evidence(f"{folder}/days.evid", net)
+    [{'rain': 'yes'}, {}]
+    """
+    from sumprod.formats.evidence import parse
+
+    _check_model(model, "read_evidence(path, model)")
+    return parse(load(as_path(path)), model.variables)
+
+
+def write_evidence(evidence: EvidenceLike, path: PathLike, model: Graph) -> None:
+    """Write hard evidence, one case or a batch, as UAI evidence. See `read_evidence` for an example."""
+    from sumprod.formats.evidence import render
+
+    _check_model(model, "write_evidence(evidence, path, model)")
+    path = as_path(path)
+    if path.name.lower().removesuffix(".gz").endswith(".json"):
+        raise FileError(f"write_evidence writes UAI evidence, so {path} would not be JSON. Name it .evid.")
+    save(path, render(evidence, model.variables))
+
+
+def _check_model(model: object, usage: str) -> None:
+    if not isinstance(model, Graph):
+        raise FileError(f"{usage} needs a model, not a {type(model).__name__}.")

@@ -1,0 +1,1 @@
+"""BIF, the Bayesian Interchange Format, as bnlearn, JavaBayes and their kin write it."""

@@ -1,0 +1,140 @@
+"""Between text and files, plain or gzipped: reads of limited size, and writes that are all or nothing."""
+
+import io
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from sumprod.errors import FileError, TooLargeError
+from sumprod.formats.source import Source
+from sumprod.runtime.memory import describe_bytes
+
+PathLike = str | os.PathLike[str]
+
+MAX_BYTES = 1_000_000_000
+# Real models shrink up to 60-fold, and gzip allows 1,000-fold. Below the floor any ratio is harmless.
+MAX_EXPANSION = 200
+EXPANSION_FLOOR = 32_000_000
+_BLOCK = 1 << 18
+
+_unfinished: set[Path] = set()
+
+
+def as_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise FileError(f"A file is given by its path, not by a {type(path).__name__}.")
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises for a name such as "~old.bif")
+
+
+def is_gzipped(path: Path) -> bool:
+    return path.name.lower().endswith(".gz")
+
+
+def load(path: Path) -> Source:
+    """Read a UTF-8 file, with each kind of line end made a newline."""
+    try:
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            content = _unpack(file, size, path) if is_gzipped(path) else _take(file, size, MAX_BYTES)
+    except (OSError, ValueError) as error:
+        raise FileError(f"Cannot read {path}: {_reason(error)}.") from None
+    if content is None:
+        raise TooLargeError(f"{path} is larger than {describe_bytes(MAX_BYTES)}, the limit for a file.")
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise FileError(
+            f"{path}, line {line}: The file is not UTF-8 text. Save it as UTF-8 or, if it is gzipped, "
+            "end its name with .gz."
+        ) from None
+    return Source(str(path), text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
+
+
+def _take(file: io.BufferedIOBase, least_size: int, limit: int) -> bytearray | None:
+    """All that is left of a stream, or None as soon as that is known to pass the limit."""
+    content = bytearray()
+    while max(least_size, len(content)) <= limit:
+        block = file.read1(_BLOCK)
+        if not block:
+            return content
+        content += block
+    return None
+
+
+def _unpack(file: BinaryIO, size: int, path: Path) -> bytearray | None:
+    import gzip
+    import zlib
+
+    limit = min(max(EXPANSION_FLOOR, MAX_EXPANSION * size), MAX_BYTES)
+    try:
+        with gzip.GzipFile(fileobj=file) as unpacked:
+            content = _take(unpacked, 0, limit)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise FileError(f"{path} is damaged or is not gzipped: {error}.") from None
+    if content is None and limit < MAX_BYTES:
+        raise TooLargeError(
+            f"{path} expands from {describe_bytes(size)} to more than {describe_bytes(limit)}, the limit for "
+            "a gzipped file of its size. If it is a real model, unpack it first."
+        )
+    return content
+
+
+def save(path: Path, pieces: Iterable[str]) -> None:
+    """Write text as UTF-8. Until the last piece is written, a file of that name stays as it was."""
+    try:
+        with _replacing(path) as file:
+            if is_gzipped(path):
+                import gzip
+
+                # With no name or time in its header, the same text gives the same bytes.
+                with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packed:
+                    packed.writelines(map(str.encode, pieces))
+            else:
+                file.writelines(map(str.encode, pieces))
+    except (OSError, UnicodeEncodeError) as error:
+        raise FileError(f"Cannot write {path}: {_reason(error)}.") from None
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    mode = path.stat().st_mode if path.exists() else None
+    if mode is not None and not stat.S_ISREG(mode):
+        # A pipe or a device must be written to, not replaced.
+        with path.open("wb") as file:
+            yield file
+        return
+    if mode is not None and not os.access(path, os.W_OK):
+        raise PermissionError("The file is read-only")
+    target = Path(os.path.realpath(path))
+    temporary = target.with_name(f".sumprod-{os.urandom(8).hex()}.tmp")
+    _unfinished.add(temporary)
+    try:
+        with temporary.open("xb") as file:
+            if mode is not None:
+                temporary.chmod(stat.S_IMODE(mode))
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    finally:
+        _discard(temporary)
+
+
+def discard_unfinished() -> None:
+    """Delete what is half written, for a process that is about to exit without unwinding."""
+    for temporary in list(_unfinished):
+        _discard(temporary)
+
+
+def _discard(temporary: Path) -> None:
+    with suppress(OSError):
+        temporary.unlink()
+    _unfinished.discard(temporary)
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)
