@@ -1,0 +1,58 @@
+"""The list of commands, and how each way of ending becomes an exit code."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from sumprod.cli import models, queries, sampling
+from sumprod.cli.terminal import REFUSED, emit, say
+from sumprod.errors import SumprodError
+
+COMMANDS = {
+    "marginals": queries.marginals,
+    "map": queries.map_,
+    "logz": queries.logz,
+    "sample": sampling.sample,
+    "info": models.info,
+    "convert": models.convert,
+}
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line, and give its exit code."""
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_sumprod)
+    # Typer takes about a millisecond to build a command, so only the one that is asked for is built.
+    for name in [arguments[0]] if arguments and arguments[0] in COMMANDS else COMMANDS:
+        app.command(name)(COMMANDS[name])  # type: ignore[type-var]
+    try:
+        typer.main.get_command(app).main(list(arguments), prog_name="sumprod")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except SumprodError as error:
+        say(f"Error: {error}")
+    except MemoryError:
+        say("Error: The system ran out of memory.")
+    return REFUSED
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        emit([f"sumprod {version('sumprod')}\n"])
+        raise typer.Exit
+
+
+def _sumprod(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Ask questions of Bayesian networks, Markov networks and factor graphs."""
