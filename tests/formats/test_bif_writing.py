@@ -8,7 +8,19 @@ import sumprod as sp
 
 AWKWARD = [
     *["two words", " padded ", "a,b", "(x)", "{y}", "a|b", "semi;colon", 'say "hi"', '"0', "back\\slash\\"],
-    *["a\\nb", "line\nbreak", "\r", "tab\t", "//", "/* x */", "http://a", "table", "default", "property"],
+    *[
+        "a\\nb",
+        "\\x3b",
+        "line\nbreak",
+        "\r",
+        "tab\t",
+        "//",
+        "/* x */",
+        "http://a",
+        "table",
+        "default",
+        "property",
+    ],
     *["variable", "수확", "\ufeff", "\u2028", "\x00", ">=7.5", "x[0]", "-1", "unknown"],
 ]
 

@@ -80,6 +80,12 @@ def test_writing_is_by_position(tmp_path, model, evidence, text):
     assert sp.read_evidence(tmp_path / "out.evid", model) == evidence
 
 
+def test_a_json_file_is_judged_as_json_however_it_begins(tmp_path, model):
+    (tmp_path / "case.json").write_text('// seen today\n{"a": "0"}')
+    with pytest.raises(sp.FileError, match="line 1: The file is not valid JSON"):
+        sp.read_evidence(tmp_path / "case.json", model)
+
+
 def test_what_uai_evidence_cannot_hold_is_refused(tmp_path, model):
     soft = {"a": {"1": 2, "0": 1, "maybe": 0}}
     for evidence, name in [(soft, "out.evid"), ([], "out.evid"), ({}, "out.json")]:

@@ -16,7 +16,7 @@ Case = dict[str, Any]
 
 def parse(source: Source, variables: Variables) -> Case | list[Case]:
     """Read one case or a batch, checked against the model's variables."""
-    is_json = source.text.lstrip().startswith(("{", "["))
+    is_json = source.text.lstrip().startswith(("{", "[")) or source.name.lower().endswith(".json")
     return _parse_json(source, variables) if is_json else uai.parse(source, variables)
 
 

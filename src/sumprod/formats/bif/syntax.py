@@ -18,8 +18,9 @@ _BARE = re.compile(r'[^\s{}();,|"]+')
 # The slashes in an address such as https://example.org start no comment.
 _QUOTE_OR_COMMENT = re.compile(r'"(?:[^"\\\n]++|\\[^\n])*+("?)|//(?<!://)[^\n]*+|/\*(.*?\*/)?', re.DOTALL)
 _ALIAS = re.compile(r'"(\d+)')
-_ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"}
-_ESCAPE = re.compile(r'\\[\\"nr]')
+# pyAgrum ends a property at a semicolon even within quotes.
+_ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", ";": "\\x3b"}
+_ESCAPE = re.compile("|".join(map(re.escape, _ESCAPES.values())))
 _UNESCAPES = {escape: letter for letter, escape in _ESCAPES.items()}
 
 _BLOCK = re.compile(
@@ -52,6 +53,7 @@ class Document:
         self.source = source
         # A name that is not one word gets the alias `"0`, `"1`, ..., which nothing else can look like.
         self._aliases: dict[str, int] = {}
+        self._words: dict[str, str] = {}
         if '"' in source.text or "/" in source.text:
             self.source = Source(source.name, _QUOTE_OR_COMMENT.sub(self._simplify, source.text))
         self._names = list(self._aliases)
@@ -96,10 +98,11 @@ class Document:
             return " " + "\n" * found.count("\n")
         if not match[1]:
             raise self.error(match.start(), f"The quotes of {excerpt(found)} are not closed on their line.")
-        name = _ESCAPE.sub(lambda escape: _UNESCAPES[escape[0]], found[1:-1])
-        if _BARE.fullmatch(name):
-            return f" {name} "
-        return f' "{self._aliases.setdefault(name, len(self._aliases))} '
+        if found not in self._words:
+            name = _ESCAPE.sub(lambda escape: _UNESCAPES[escape[0]], found[1:-1])
+            bare = name if _BARE.fullmatch(name) else f'"{self._aliases.setdefault(name, len(self._aliases))}'
+            self._words[found] = f" {bare} "
+        return self._words[found]
 
     def _broken_block(self, offset: int) -> SumprodError:
         text = self.source.text
