@@ -21,7 +21,7 @@ def route(request, monkeypatch):
         monkeypatch.setattr(solver.Solver, "_worth_sharing", lambda *_: False)
     if request.param == "shared steps":
         monkeypatch.setattr(runner, "_SHARED_CELLS", contraction.FEW_CELLS + 1)
-        monkeypatch.setattr(runner, "_TIME_A_CALL", 1000.0)
+        monkeypatch.setattr(runner, "_CELLS_A_CALL", 200)
         monkeypatch.setattr(runner, "_TIME_A_CHUNK", math.ulp(1.0))
         monkeypatch.setenv("SUMPROD_THREADS", "3")
     return request.param

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
@@ -16,6 +16,13 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """Make an array read-only, in place."""
     array.setflags(write=False)
     return array
+
+
+def aligned_empty(size: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    """A new array that starts on a cache line. Vectors that straddle two lines cost twice as much to load."""
+    space = np.empty(size + 64, dtype)
+    start = -space.__array_interface__["data"][0] % 64 // space.itemsize
+    return space[start : start + size]
 
 
 def starts_of(lengths: Ints) -> Ints:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints, exp, runs
+from sumprod.algebra.arrays import Floats, Ints, exp
 from sumprod.algebra.semirings import LOG_FORM, LOG_MAX_PRODUCT, SUM_PRODUCT, Semiring
 from sumprod.errors import QueryError, TooLargeError
 from sumprod.exact.passes import Workspace
@@ -174,15 +174,11 @@ class ExactEngine(Engine):
             runner = self._solver.general(semiring, False, self._prunes(semiring, question), cases)
         if runner is not None:
             room = self._room(runner.blueprint, cases) if cases > 1 else 0.0
-            values, totals, in_range = runner.run(findings, room, width > 0, normalise)
-            if question.targets is not None and width:
-                variables = self._model.variables
-                values = values[
-                    :, runs(variables.state_starts[question.targets], variables.counts[question.targets])
-                ]
+            asked = runner.program.wanted if question.targets is None else question.targets
+            values, totals = runner.run(findings, room, asked, width, normalise)
         else:
-            values, totals, in_range = self._fitted_beliefs(semiring, findings, question, width, normalise)
-        if not in_range and semiring.scaled:
+            values, totals = self._fitted_beliefs(semiring, findings, question, width, normalise)
+        if semiring.scaled and math.isnan(totals[0] if cases == 1 else totals.sum()):
             lost = np.flatnonzero(np.isnan(totals))
             redone = self._beliefs(LOG_FORM[semiring], findings.of_cases(lost), question, width, normalise)
             values[lost], totals[lost] = exp(redone.values), redone.total
@@ -190,20 +186,19 @@ class ExactEngine(Engine):
 
     def _fitted_beliefs(
         self, semiring: Semiring, findings: Findings, question: Question, width: int, normalise: bool
-    ) -> tuple[Floats, Floats, bool]:
+    ) -> tuple[Floats, Floats]:
         cases = len(findings.observed)
         self._reserve(8.0 * cases * width, f"the answers of {cases:,} cases", "Ask for fewer at once.")
         values, totals = np.empty((cases, width)), np.empty(cases)
         for rows, runner, room in self._runners(semiring, findings, question):
             if runner is None:
                 values[rows], totals[rows] = semiring.zero, -math.inf
-            elif rows is ALL:
-                return runner.run(findings, room, width > 0, normalise)
-            else:
-                values[rows], totals[rows], _ = runner.run(
-                    findings.of_cases(rows), room, width > 0, normalise
-                )
-        return values, totals, not np.isnan(totals).any()
+                continue
+            part = runner.run(findings.of_cases(rows), room, runner.program.wanted, width, normalise)
+            if rows is ALL:
+                return part
+            values[rows], totals[rows] = part
+        return values, totals
 
     def _probabilities(self, findings: Findings, question: Question, width: int) -> Answer:
         answer = self._beliefs(self._sums, findings, question, width)
@@ -288,14 +283,14 @@ class ExactEngine(Engine):
                     )
                 progress.report("Sampling", (first + len(rows)) / len(states))
 
-        return float(runner.run(findings, room, beliefs=False, at_root=draw)[1][0])
+        return float(runner.run(findings, room, NOTHING, 0, at_root=draw)[1][0])
 
 
 def _find_best(runner: Runner, findings: Findings, room: float, states: Ints) -> Floats:
     def trace(work: Workspace, rows: slice) -> None:
         _trace(runner, work, _NO_UNIFORMS, states[rows])
 
-    return runner.run(findings, room, beliefs=False, at_root=trace)[1]
+    return runner.run(findings, room, NOTHING, 0, at_root=trace)[1]
 
 
 def _trace(runner: Runner, work: Workspace, uniforms: Floats, states: Ints) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints, Records
+from sumprod.algebra.arrays import Flags, Floats, Ints, Records
 from sumprod.algebra.semirings import Semiring
 from sumprod.exact.contraction import (
     FEW_CELLS,
@@ -25,12 +25,14 @@ from sumprod.exact.contraction import (
     describe_axes,
     fill,
     list_offsets,
-    make_scratch,
 )
 from sumprod.exact.program import Program
 from sumprod.exact.ranges import BOUNDS, bound_product, centre, product_fits
 from sumprod.runtime import helper, inline, kernel
 
+FINISHED = -1
+# Starting a step costs about as much as this many of its cells.
+STEP_CELLS = 80
 _LOG_2 = math.log(2)
 # Rows of `Workspace.lanes`.
 _TAKEN, _IGNORED, _ROOT = 0, 1, 2
@@ -41,6 +43,7 @@ class Workspace(NamedTuple):
 
     cells: Floats
     bounds: Records  # For each slot.
+    needed: Flags  # Whether each tensor's gradient is.
     lanes: Floats  # For each lane: what scaling took out of the total, a place for what does not matter, the root.
     scratch: Scratch
 
@@ -48,6 +51,8 @@ class Workspace(NamedTuple):
 class Cases(NamedTuple):
     """The evidence of a run, and its results, with a row for each case."""
 
+    asked: Ints  # Those of the program's wanted leaves whose beliefs fill a row of answers.
+    normalise: bool
     observed: Ints
     weight_starts: Ints  # Where each variable's soft evidence starts in a row, or -1. Empty if there is none.
     weights: Floats
@@ -56,14 +61,11 @@ class Cases(NamedTuple):
 
 
 def make_workspace(
-    program: Program, leaf_bounds: Records, cells: int, lanes: int, longest_axis: int
+    program: Program, leaf_bounds: Records, cells: Floats, lanes: int, scratch: Scratch
 ) -> Workspace:
-    space = np.empty(cells * lanes + 8)
-    # Vectors that straddle cache lines cost twice as much to load.
-    start = -space.__array_interface__["data"][0] % 64 // 8
     bounds = np.zeros(2 * len(program.tree.tensors), BOUNDS)
     bounds[: len(leaf_bounds)] = leaf_bounds
-    return Workspace(space[start:], bounds, np.empty((3, lanes)), make_scratch(longest_axis))
+    return Workspace(cells, bounds, np.empty(len(program.tree.tensors), bool), np.empty((3, lanes)), scratch)
 
 
 @inline
@@ -233,26 +235,32 @@ def _read_beliefs(
     semiring: Semiring, program: Program, work: Workspace, answers: Floats, normalise: bool
 ) -> bool:
     """Write value times gradient for each wanted leaf, either normalised or at its true scale."""
-    lanes, done = work.lanes.shape[1], 0
-    for leaf in program.wanted:
-        back = leaf + len(program.tree.tensors)
+    lanes, done, skipped = work.lanes.shape[1], 0, 0
+    for place in range(len(program.wanted)):
+        leaf = program.wanted[place]
+        back, columns = (
+            leaf + len(work.needed),
+            program.columns[done : done + program.tree.tensors[leaf]["size"]],
+        )
+        done += len(columns)
+        if not work.needed[leaf]:
+            skipped += program.first_columns[place + 1] - program.first_columns[place]
+            continue
         if not _prepare(semiring, program, work, leaf, back, np.int64(_IGNORED)):
             return False
         start, stop, width = locate(program, leaf, lanes)
         value = (program.constants if is_constant(program, leaf) else work.cells)[start:stop]
         gradient = work.cells[locate(program, back, lanes)[0] :]
-        columns = program.columns[done : done + program.tree.tensors[leaf]["size"]]
-        done += len(columns)
         for lane in range(min(lanes, len(answers))):
             total, own_lane = semiring.zero, min(lane, width - 1)
             for cell in range(len(columns)):
                 belief = semiring.times(value[cell * width + own_lane], gradient[cell * lanes + lane])
-                answers[lane, columns[cell]], total = belief, semiring.plus(total, belief)
+                answers[lane, columns[cell] - skipped], total = belief, semiring.plus(total, belief)
             if total == semiring.zero or not (semiring.scaled or semiring.shifted):
                 continue
             for column in columns:
-                answers[lane, column] = _restore(
-                    semiring, work, lane, answers[lane, column], total, normalise
+                answers[lane, column - skipped] = _restore(
+                    semiring, work, lane, answers[lane, column - skipped], total, normalise
                 )
     return True
 
@@ -272,36 +280,49 @@ def _restore(
     return np.ldexp(belief, math.floor(min(exponent, 3000.0) + 0.5)) if exponent > -3000.0 else 0.0
 
 
+@helper
+def _mark_needed(program: Program, asked: Ints, needed: Flags) -> None:
+    """Mark the tensors on the way from the root to the leaves that are asked about."""
+    contractions = program.tree.contractions
+    leaves = len(needed) - len(contractions)
+    for leaf in range(leaves):
+        needed[leaf] = False
+    for leaf in asked:
+        needed[leaf] = True
+    for number in range(len(contractions)):
+        needed[leaves + number] = needed[contractions[number]["left"]] | needed[contractions[number]["right"]]
+
+
 @kernel
 def run_steps(
     semiring: Semiring,
     program: Program,
     work: Workspace,
     cases: Cases,
-    normalise: bool,
     first: int,
-    stop: int,
     shared_from: int,
-) -> bool:
-    """Run steps `first` to `stop` for each block of cases, and tell whether all stayed in range.
+    budget: int,
+) -> tuple[int, int, int]:
+    """Run each block of cases from step `first` on. Returns the next step or FINISHED, and two counts of cells.
 
-    Step 0 also enters the evidence, step n also reads the total, and step 3n reads the beliefs.
-    If no answers are wanted there is no pass back.
-    A contraction of `shared_from` cells or more is only prepared: `run_part` must do it before the next starts.
+    A lone block pauses once its steps pass `budget` cells, the first count. It also pauses after preparing a
+    step of `shared_from` cells or more, the second count: `run_part` must then do that step.
     """
-    tensors, count, lanes = program.tree.tensors, len(program.tree.contractions), work.lanes.shape[1]
-    all_in_range = True
+    tensors, count, lanes = len(program.tree.tensors), len(program.tree.contractions), work.lanes.shape[1]
+    done = 0
+    if first == 0:
+        _mark_needed(program, cases.asked, work.needed)
     for first_case in range(0, len(cases.totals), lanes):
         in_range, totals = True, cases.totals[first_case : first_case + lanes]
         if first == 0:
             _enter_evidence(semiring, program, work, cases, first_case)
-        for step in range(first, min(stop, 3 * count)):
+        for step in range(first, 3 * count):
             if step == count:
                 _reach_root(semiring, program, work, totals)
-                if cases.answers.shape[1] == 0:
+                if len(cases.asked) == 0:
                     break
             number, (target, one, other), _ = _slots(program, step)
-            if step >= count and tensors[target - len(tensors)]["gradient"] < 0:
+            if step >= count and not work.needed[target - tensors]:
                 continue
             in_range = _prepare(semiring, program, work, one, other, _TAKEN if step < count else _IGNORED)
             if not in_range:
@@ -309,14 +330,17 @@ def run_steps(
             cells = program.tree.contractions[number]["cells"]
             if semiring.scaled:
                 bound_product(work.bounds, target, one, other, cells)
-            if cells < shared_from:
-                _contract(semiring, program, work, step, np.int64(0), np.int64(1))
-        if in_range and stop > 3 * count and cases.answers.shape[1]:
-            in_range = _read_beliefs(semiring, program, work, cases.answers[first_case:], normalise)
-        if not in_range:
+            done += cells + STEP_CELLS
+            if cells >= shared_from:
+                return step + 1, done, cells
+            _contract(semiring, program, work, step, np.int64(0), np.int64(1))
+            if done > budget:
+                return step + 1, done, 0
+        if not (
+            in_range and _read_beliefs(semiring, program, work, cases.answers[first_case:], cases.normalise)
+        ):
             fill(totals, math.nan)
-            all_in_range = False
-    return all_in_range
+    return FINISHED, done, 0
 
 
 @kernel

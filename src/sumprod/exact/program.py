@@ -26,6 +26,9 @@ class Program(NamedTuple):
     input_states: Ints  # The state of each cell of the inputs, which lie at the start of the workspace.
     constants: Floats
     wanted: Ints  # The leaves whose beliefs are the answer.
+    first_columns: (
+        Ints  # Where each of those beliefs starts in a row of the answer, and then the row's length.
+    )
     columns: Ints  # Where each cell of those beliefs goes in a row of the answer.
     # If the program is compressed: the cells that can matter, and where each contraction's begin.
     cells: Ints
@@ -48,7 +51,16 @@ def load(semiring: Semiring, plan: Blueprint, tables: FlatTables, values: Values
         semiring, tree, source, plan.wanted, plan.first_columns, constants, bounds
     )
     return Program(
-        tree, plan.variables, states, constants, plan.wanted, columns, _NO_CELLS, NOTHING, log_scale
+        tree,
+        plan.variables,
+        states,
+        constants,
+        plan.wanted,
+        plan.first_columns,
+        columns,
+        _NO_CELLS,
+        NOTHING,
+        log_scale,
     ), bounds
 
 

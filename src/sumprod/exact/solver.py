@@ -12,7 +12,7 @@ The third changes nothing but the rounding of sums.
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from sumprod.algebra.semirings import LOG_FORM, SUM_PRODUCT, Semiring
 from sumprod.exact.fitting import NO_ZEROS, Fit, Zeros, fit_to, zeros_of
 from sumprod.exact.flat import FlatTables
 from sumprod.exact.planning import MARGINALS, NOTHING, Blueprint, Planner, Question
-from sumprod.exact.runner import DENSE_STEP_TIME, DENSE_TIME, Runner
+from sumprod.exact.program import load
+from sumprod.exact.runner import DENSE_STEP_TIME, DENSE_TIME, Runner, Spare
 from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.evidence import UNOBSERVED, Findings
 from sumprod.model.graphs import Graph
@@ -34,8 +35,6 @@ _PASSES = 4.0
 _MOST_COMPRESSED_CELLS, _COMPRESSION_TIME, _EXPECTED_RUNS = 1 << 22, 1.0, 30
 
 ALL = slice(None)
-# Raises if a plan, and this many more bytes, would not fit.
-Reserve = Callable[[Blueprint, float], float]
 
 
 class Solver:
@@ -46,8 +45,9 @@ class Solver:
         self.is_directed = isinstance(model, BayesianNetwork)
         self._planning_time = _PLANNING_TIME + _VARIABLE_TIME * len(model.variables)
         self._planning_time += _ENTRY_TIME * float(self.tables.starts[-1])
-        self._general: dict[tuple[Semiring, bool], Runner | None] = {}
+        self._general: dict[tuple[Semiring, bool, bool], Runner | None] = {}
         self._best_for_sums: Runner | None = None
+        self._spare: Spare = []
         # The estimated time of the sums so far, or None once compression has been tried.
         self._time_spent: float | None = 0.0
 
@@ -70,13 +70,16 @@ class Solver:
     def runner(self, semiring: Semiring, blueprint: Blueprint) -> Runner:
         values = self.tables.values(semiring)
         assert values is not None
-        return Runner.loaded(semiring, blueprint, self.tables, values)
+        return Runner(semiring, blueprint, *load(semiring, blueprint, self.tables, values), self._spare)
+
+    def _budget(self, prunes: bool) -> float:
+        """The longest run of a general plan that beats fitting one. Pruning helps a fitted plan more."""
+        return 0.8 * self._planning_time + _PLANNING_TIME if prunes else 1.5 * self._planning_time
 
     def general_blueprint(self, trace: bool, prunes: bool) -> Blueprint | None:
         """The general plan, if it fits and running it costs little more than planning would."""
         planner, graph = self.planner, self.planner.whole.graph
-        budget = self._planning_time * (0.5 if prunes else 2.0) + _PLANNING_TIME * prunes
-        budget -= DENSE_STEP_TIME * (len(graph.sizes) + len(graph.factors))
+        budget = self._budget(prunes) - DENSE_STEP_TIME * (len(graph.sizes) + len(graph.factors))
         if budget < 0 or planner.general_ordering.cells * _PASSES * DENSE_TIME > budget:
             return None
         blueprint = planner.general(trace)
@@ -88,13 +91,14 @@ class Solver:
             if self._time_spent is not None:
                 self._consider_compressing(cases)
             best = self._best_for_sums
-            if best is not None and (not prunes or best.time < 0.5 * self._planning_time + _PLANNING_TIME):
+            if best is not None and best.time < self._budget(prunes):
                 return best
-        if self.general_blueprint(trace, prunes) is None:
-            return None
-        if (semiring, trace) not in self._general:
-            self._general[semiring, trace] = self.runner(semiring, self.planner.general(trace))
-        return self._general[semiring, trace]
+        key = (semiring, trace, prunes)
+        if key not in self._general:
+            blueprint = self.general_blueprint(trace, prunes)
+            twin = self._general.get((semiring, trace, not prunes))
+            self._general[key] = None if blueprint is None else twin or self.runner(semiring, blueprint)
+        return self._general[key]
 
     def _consider_compressing(self, cases: int) -> None:
         spent = self._time_spent or 0.0
@@ -113,7 +117,7 @@ class Solver:
                 self.planner.blueprint(fit, MARGINALS, self.planner.ordering(fit, _EXPECTED_RUNS)),
             )
             best = min(dense, dense.compressed(), key=lambda runner: runner.time)
-            if best.time < 2 * self._planning_time and best.blueprint.memory <= self._max_memory:
+            if best.blueprint.memory <= self._max_memory:
                 self._best_for_sums = best
 
     @functools.cached_property
@@ -146,7 +150,11 @@ class Solver:
         if cases == 1 or self._worth_sharing(
             fit, self.fit(semiring, findings.of_cases(slice(1)), question, prunes)
         ):
-            blueprint = self.planner.blueprint(fit, question, self.planner.ordering(fit, runs=cases))
+            blueprint = self.planner.blueprint(
+                fit,
+                question,
+                self.planner.ordering(fit, runs=cases * (1.0 if question.targets is None else 0.5)),
+            )
             if cases == 1 or blueprint.memory <= self._max_memory:
                 yield ALL, blueprint
                 return

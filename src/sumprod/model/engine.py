@@ -59,6 +59,8 @@ class Engine:
         self.max_memory = memory_limit(max_memory)
         self._unobserved = np.full((1, len(model.variables)), UNOBSERVED, np.int32)
         self._everything = Layout(self._model, None)
+        # Laying out one target takes as long as a small query does.
+        self._single_targets: dict[str, Layout] = {}
 
     @property
     def model(self) -> Graph:
@@ -182,7 +184,7 @@ class Engine:
         """A new engine in which the given factors have new log potentials. It keeps this one's plans."""
         twin = copy.copy(self)
         twin._model = self._model.with_log_tables(log_tables)
-        twin._everything = Layout(twin._model, None)
+        twin._everything, twin._single_targets = Layout(twin._model, None), {}
         twin._take_new_numbers()
         return twin
 
@@ -238,8 +240,15 @@ class Engine:
     def _layout(self, targets: Selection | None) -> Layout:
         if targets is None:
             return self._everything
+        if type(targets) is list and len(targets) == 1 and type(targets[0]) is str:
+            targets = targets[0]
+        if type(targets) is str and targets in self._single_targets:
+            return self._single_targets[targets]
         ids = self._model.variables.select(targets).ravel()
-        return Layout(self._model, np.unique(ids) if len(ids) > 1 else ids)
+        layout = Layout(self._model, np.unique(ids) if len(ids) > 1 else ids.astype(np.int64))
+        if type(targets) is str and targets in self._model.variables.named:
+            self._single_targets[targets] = layout
+        return layout
 
     def _scope(self, variables: Selection, findings: Findings) -> tuple[Ints, tuple[int, ...]]:
         """The ids of a table's variables, and its shape with the axis of any batch."""

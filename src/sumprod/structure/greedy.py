@@ -167,7 +167,8 @@ def eliminate_greedily(
     )  # fmt: skip
     clique, spare = narrow[4], narrow[5]
     scores, winners = np.empty((1, count), np.float64)[0], np.empty((1, 2 * count), np.int32)[0]
-    for variable in range(count - 1, -1, -1):
+    # The last variable is tried first: children usually follow their parents, and memory is then read in turn.
+    for variable in range(count):
         graph.first_link[variable], graph.degree[variable], graph.status[variable] = -1, 0, _SETTLED
         scores[variable], winners[count + variable] = math.inf, variable
         if model.sizes[variable] > 1:

@@ -23,7 +23,7 @@ _SHARE_OF_RUN = 0.3
 _MOST_TIME = 15e9
 # A search seldom gains a factor of 10,000, so beyond this it only sharpens the figure in a refusal.
 _OUT_OF_REACH, _TIME_OUT_OF_REACH = 2.0**46, 2e8
-_MOST_RESTARTS = 40
+_MOST_RESTARTS, _SHARE_FOR_RESTARTS = 40, 0.4
 _LEAST_MOVES_A_VARIABLE, _MOST_MOVES_AT_ONCE = 100, 200_000
 _COOLING = (2.5, 25.0)
 
@@ -54,12 +54,16 @@ def search_order(graph: Hypergraph, runs: float = 1.0, give_up: float = HOPELESS
     weights = (2 * np.log2(np.maximum(graph.sizes, 1)) + 0.5).astype(np.int64)
     best, trial_time = _eliminate(graph, Rule(weights, np.ones(len(weights)), 0.01, strict=False), give_up)
     spent = trial_time
-    if not best.complete or spent + trial_time > _budget(best, runs) or _is_forced(graph, best):
+    if (
+        not best.complete
+        or spent + trial_time > _SHARE_FOR_RESTARTS * _budget(best, runs)
+        or _is_forced(graph, best)
+    ):
         return best
     generator = np.random.default_rng(0)
     for _ in range(_MOST_RESTARTS):
-        if spent + trial_time > _budget(best, runs):
-            return best
+        if spent + trial_time > _SHARE_FOR_RESTARTS * _budget(best, runs):
+            break
         scales = 1 + generator.choice([0.1, 0.3, 0.6]) * generator.random(len(weights))
         trial, time = _eliminate(
             graph, Rule(weights, scales, generator.choice([0.01, 0.3]), False), best.cells

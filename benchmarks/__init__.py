@@ -1,0 +1,1 @@
+"""Times sumprod beside its peers. Run `make bench`."""
