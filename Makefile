@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint bench
 
 demo: .venv/.installed
-	$(BIN)/sumprod marginals examples/greenhouse.bif $(DEMO_EVIDENCE)
+	$(BIN)/sumprod marginals examples/greenhouse.bif -e leaves=wilted -e alarm=quiet -t pump -t vent
 
 test: .venv/.installed-test
 	$(BIN)/pytest

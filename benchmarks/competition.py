@@ -20,7 +20,13 @@ def instances():
         numbers = np.array(path.with_suffix(".MAR").read_text().split()[2:], float)
         marginals = np.delete(numbers, model.variables.state_starts[:-1] + np.arange(len(model.variables)))
         log_z = float(path.with_suffix(".PR").read_text().split()[1]) * math.log(10)
-        yield path.name.split(".")[0], model, sp.read_evidence(path.with_suffix(".evid"), model), marginals, log_z
+        yield (
+            path.name.split(".")[0],
+            model,
+            sp.read_evidence(path.with_suffix(".evid"), model),
+            marginals,
+            log_z,
+        )
 
 
 def log_z_tolerance(log_z):
@@ -36,11 +42,20 @@ def solve(model, evidence):
         posterior = engine.marginals(evidence)
     except sp.TooLargeError:
         return plan.width, time.perf_counter() - start, harness.peak_bytes(), None, plan.memory
-    return plan.width, time.perf_counter() - start, harness.peak_bytes(), posterior.to_numpy(), posterior.log_z
+    return (
+        plan.width,
+        time.perf_counter() - start,
+        harness.peak_bytes(),
+        posterior.to_numpy(),
+        posterior.log_z,
+    )
 
 
 def exact():
-    print_head("UAI 2014, exact", ["Instance", "Width", "Seconds", "Peak GB", "Marginals off by", "log Z off by", "Result"])
+    print_head(
+        "UAI 2014, exact",
+        ["Instance", "Width", "Seconds", "Peak GB", "Marginals off by", "log Z off by", "Result"],
+    )
     matched = 0
     for number, (name, model, evidence, marginals, log_z) in enumerate(instances()):
         if number == 0:

@@ -13,7 +13,17 @@ import numpy as np
 import sumprod as sp
 from benchmarks import exact_peers as sides
 from benchmarks import harness
-from benchmarks.harness import Failed, Timing, figure, milliseconds, print_head, print_row, speedup, summary, timed
+from benchmarks.harness import (
+    Failed,
+    Timing,
+    figure,
+    milliseconds,
+    print_head,
+    print_row,
+    speedup,
+    summary,
+    timed,
+)
 
 QUERIES, WARM_UP = 400, 100
 COMPILE_LIMIT = 20
@@ -57,7 +67,9 @@ def difference(ours, peer):
 
 
 def best_agrum(net, job, warm_up, queries, ours):
-    timings = [timed(functools.partial(sides.agrum, net, job, make), warm_up, queries) for make in sides.AGRUM_ENGINES[job]]
+    timings = [
+        timed(functools.partial(sides.agrum, net, job, make), warm_up, queries) for make in sides.AGRUM_ENGINES[job]
+    ]
     finished = [timing for timing in timings if isinstance(timing, Timing)]
     return min(finished, key=lambda timing: speedup(ours, timing)) if finished else timings[0]
 

@@ -46,7 +46,10 @@ def solve_tree(size, shape):
 
 
 def trees():
-    print_head("A tree from arrays: build, plan, all marginals", ["Shape", "Variables", "Seconds", "Peak MB", "Check"])
+    print_head(
+        "A tree from arrays: build, plan, all marginals",
+        ["Shape", "Variables", "Seconds", "Peak MB", "Check"],
+    )
     solve_tree(10_000, "random"), solve_tree(10_000, "star")
     for shape in ("random", "chain", "star"):
         for size in (100_000, 1_000_000):
@@ -56,6 +59,8 @@ def trees():
 
 def run(command, **environment):
     start = time.perf_counter()
+    # An installed package has its bytecode on disk.
+    environment["PYTHONDONTWRITEBYTECODE"] = ""
     output = subprocess.run(command, check=True, capture_output=True, text=True, env=os.environ | environment).stdout
     return time.perf_counter() - start, output
 

@@ -76,8 +76,6 @@ def log_score(model, assignment, evidence=None):
             place = tuple(model.states(name).index(assignment[name]) for name in model.scope(factor))
             total += model.log_table(factor)[place]
     for name, finding in (evidence or {}).items():
-        weight = (
-            finding[assignment[name]] if isinstance(finding, dict) else float(finding == assignment[name])
-        )
+        weight = finding[assignment[name]] if isinstance(finding, dict) else float(finding == assignment[name])
         total += np.log(weight) if weight else -np.inf
     return total

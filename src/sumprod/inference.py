@@ -46,18 +46,14 @@ def infer(model: Graph, method: str = "exact", **options: Any) -> Engine:
     0.75
     """
     if not isinstance(model, Graph):
-        raise QueryError(
-            f"infer needs a model, not a {type(model).__name__}. sp.read(path) loads one from a file."
-        )
+        raise QueryError(f"infer needs a model, not a {type(model).__name__}. sp.read(path) loads one from a file.")
     if method not in METHODS:
         raise QueryError(f"There is no method {method!r}. The methods are {listing(list(METHODS))}.")
     engine = _engine_class(method)
     if options:
         known = list(inspect.signature(engine).parameters)[1:]
         for name in sorted(options.keys() - known):
-            raise QueryError(
-                f"The method {method!r} has no option {name!r}. Its options are {listing(known)}."
-            )
+            raise QueryError(f"The method {method!r} has no option {name!r}. Its options are {listing(known)}.")
     return engine(model, **options)
 
 

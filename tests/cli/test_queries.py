@@ -52,9 +52,7 @@ def test_findings_may_repeat_but_not_conflict(rain, evidence_file):
     assert sumprod("logz", rain, "-e", "wet=yes", "-e", "Wet=YES", evidence_file('{"WET": "yes"}')).code == 0
     assert "'wet'" in sumprod("logz", rain, "-e", "wet=yes", "-e", "Wet=no").refusal
     assert "'wet'" in sumprod("logz", rain, "-e", "wet=yes", evidence_file("1 1 0")).refusal
-    assert (
-        "soft" in sumprod("logz", rain, "-e", "wet=no", evidence_file('{"wet": {"no": 1, "yes": 2}}')).refusal
-    )
+    assert "soft" in sumprod("logz", rain, "-e", "wet=no", evidence_file('{"wet": {"no": 1, "yes": 2}}')).refusal
 
 
 def test_soft_evidence(rain, evidence_file):

@@ -65,6 +65,9 @@ class Semiring(Choice):
             if not holds:
                 raise QueryError(f"This is not a semiring: {law}, with zero={zero} and one={one}.")
 
+    def _trial_calls(self) -> list[tuple[Callable[..., Any], tuple[Any, ...]]]:
+        return [(operation, (self.zero, self.one)) for operation in (self.plus, self.times)]
+
     def __repr__(self) -> str:
         plus, times = (getattr(operation, "__name__", "?") for operation in (self.plus, self.times))
         return self.cache_name or f"Semiring({plus}, {times}, zero={self.zero}, one={self.one})"

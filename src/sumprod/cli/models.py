@@ -76,9 +76,7 @@ def _amount(count: float) -> str:
 
 def convert(
     model: options.Model,
-    output: Annotated[
-        Path, typer.Argument(metavar="OUTPUT", readable=False, help="The file to write, by its suffix.")
-    ],
+    output: Annotated[Path, typer.Argument(metavar="OUTPUT", readable=False, help="The file to write, by its suffix.")],
 ) -> None:
     """Write a model in another format."""
     written = format_of(output)

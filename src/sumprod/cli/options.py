@@ -8,9 +8,7 @@ import typer
 import sumprod as sp
 from sumprod.inference import METHODS
 
-Model = Annotated[
-    Path, typer.Argument(metavar="MODEL", readable=False, help="A model file, which may be gzipped.")
-]
+Model = Annotated[Path, typer.Argument(metavar="MODEL", readable=False, help="A model file, which may be gzipped.")]
 Findings = Annotated[
     list[str] | None,
     typer.Option("--evidence", "-e", metavar="NAME=STATE", help="Observe a variable. May be repeated."),
@@ -60,8 +58,7 @@ def question(
     evidence = {} if evidence_file is None else sp.read_evidence(evidence_file, model)
     if typed and isinstance(evidence, list):
         evidence = [
-            _merged(case, typed, model, f"Case {number} of {evidence_file}")
-            for number, case in enumerate(evidence)
+            _merged(case, typed, model, f"Case {number} of {evidence_file}") for number, case in enumerate(evidence)
         ]
     elif typed:
         evidence = _merged(evidence, typed, model, str(evidence_file))
@@ -91,9 +88,7 @@ def _spelled(name: str, label: object, model: sp.Graph) -> tuple[str, str]:
 
 def _observe(case: Case, name: str, state: str, source: str) -> None:
     if case.setdefault(name, state) != state:
-        raise sp.EvidenceError(
-            f"{source} gives {name!r} the state {case[name]!r}, but -e gives it {state!r}."
-        )
+        raise sp.EvidenceError(f"{source} gives {name!r} the state {case[name]!r}, but -e gives it {state!r}.")
 
 
 def _merged(case: Case, typed: Case, model: sp.Graph, source: str) -> Case:

@@ -4,12 +4,12 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
-from unicodedata import category, east_asian_width
 
 import numpy as np
 import typer
 
 from sumprod.cli.terminal import NOT_CONVERGED, displayed, emit
+from sumprod.model.display import aligned_lines
 from sumprod.model.results import Report
 
 # One case's result, in plain Python values, as `--json` prints it.
@@ -82,18 +82,7 @@ def summary(label: str, number: float, report: Answer) -> str:
 
 def table(rows: Iterable[Sequence[str]]) -> Iterator[str]:
     """Align cells in columns. Nothing in a cell is markup, and none is cut short."""
-    cells = [[displayed(cell) for cell in row] for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = (cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
-        yield "  ".join(padded).rstrip()
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    spacing = (letter for letter in text if category(letter) not in ("Mn", "Me", "Cf"))
-    return sum(2 if east_asian_width(letter) in "WF" else 1 for letter in spacing)
+    return aligned_lines([[displayed(cell) for cell in row] for row in rows])
 
 
 def probability(number: float) -> str:

@@ -124,8 +124,7 @@ def logz(
         asked = options.question(model, findings, evidence_file, method, max_memory)
         log_z = asked.engine.log_z(asked.evidence)
     answers = (
-        {"log_z": of_case(log_z, case), "report": report_of(log_z.report, case)}
-        for case in range(len(asked.cases))
+        {"log_z": of_case(log_z, case), "report": report_of(log_z.report, case)} for case in range(len(asked.cases))
     )
     print_answers(answers, asked.is_batch, as_json, _log_z_lines)
     exit_unless_converged(log_z.report)

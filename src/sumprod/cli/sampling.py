@@ -29,17 +29,13 @@ _PLAIN_NUMBER = re.compile(r"[+-][0-9]+(\.[0-9]+)?")
 
 def sample(
     model: options.Model,
-    count: Annotated[
-        int, typer.Option("--count", "-n", min=0, metavar="N", help="Samples for each case.")
-    ] = 10,
+    count: Annotated[int, typer.Option("--count", "-n", min=0, metavar="N", help="Samples for each case.")] = 10,
     seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="Makes the draws repeatable.")] = None,
     findings: options.Findings = None,
     evidence_file: options.EvidenceFile = None,
     output: Annotated[
         Path | None,
-        typer.Option(
-            "--output", "-o", metavar="FILE", readable=False, help="Write here, not to standard output."
-        ),
+        typer.Option("--output", "-o", metavar="FILE", readable=False, help="Write here, not to standard output."),
     ] = None,
     method: options.Method = "exact",
     max_memory: options.MaxMemory = None,
@@ -53,9 +49,7 @@ def sample(
         if as_json:
             pieces = json_cases(map(draws.json, range(len(draws.asked.cases))), draws.asked.is_batch)
         else:
-            pieces = draws.csv(
-                lambda name: csv_cell(displayed(name) if to_screen else name), output is not None
-            )
+            pieces = draws.csv(lambda name: csv_cell(displayed(name) if to_screen else name), output is not None)
         if output is None:
             emit(pieces, None if to_screen else "utf-8")
         else:
@@ -115,9 +109,7 @@ class _Draws:
     def _cells(self, text: Callable[[str, str], str]) -> np.ndarray:
         """The text for each state of each variable, end to end."""
         model = self.asked.model
-        return np.array(
-            [text(name, state) for name in self.variables for state in model.states(name)], object
-        )
+        return np.array([text(name, state) for name in self.variables for state in model.states(name)], object)
 
     def _parts(self, case: int, cells: np.ndarray) -> Iterator[list[list[str]]]:
         """A case's samples as rows of cells, a few rows at a time."""

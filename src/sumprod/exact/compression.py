@@ -48,9 +48,7 @@ def _list_non_zero(program: Program, firsts: Ints, marks: Ints, axes: Ints) -> N
     for leaf in range(leaves):
         entry = tree.tensors[leaf]
         for cell in range(entry["size"]):
-            marks[firsts[leaf] + cell] = (
-                leaf < len(program.variables) or program.constants[entry["value"] + cell] != 0
-            )
+            marks[firsts[leaf] + cell] = leaf < len(program.variables) or program.constants[entry["value"] + cell] != 0
     for number in range(len(tree.contractions)):
         contraction = tree.contractions[number]
         result, left, right = (

@@ -47,9 +47,7 @@ class ExactEngine(Engine):
 
     method = "exact"
 
-    def __init__(
-        self, model: Graph, *, max_memory: float | str | None = None, order: Selection | None = None
-    ) -> None:
+    def __init__(self, model: Graph, *, max_memory: float | str | None = None, order: Selection | None = None) -> None:
         super().__init__(model, max_memory=max_memory)
         self._planner = Planner(self._model, order)
         self._take_new_numbers()
@@ -129,9 +127,7 @@ class ExactEngine(Engine):
     def _prunes(self, semiring: Semiring, question: Question) -> bool:
         """Whether variables that no finding or target descends from sum to one, and so may be left out."""
         return (
-            question.targets is not None
-            and self._solver.is_directed
-            and (semiring is SUM_PRODUCT or semiring.shifted)
+            question.targets is not None and self._solver.is_directed and (semiring is SUM_PRODUCT or semiring.shifted)
         )
 
     def _room(self, blueprint: Blueprint, cases: int) -> float:
@@ -216,9 +212,7 @@ class ExactEngine(Engine):
 
     def _reduce(self, semiring: Semiring, findings: Findings, scope: Ints) -> Answer:
         usable = self._solver.usable(semiring)
-        answer = self._beliefs(
-            usable, findings, Question(NOTHING, probe=scope), self._cells(scope), normalise=False
-        )
+        answer = self._beliefs(usable, findings, Question(NOTHING, probe=scope), self._cells(scope), normalise=False)
         return answer if usable is semiring else answer._replace(values=exp(answer.values))
 
     def _cells(self, scope: Ints) -> int:
@@ -278,9 +272,7 @@ class ExactEngine(Engine):
                 uniforms = generator.random(rows.shape)
                 _trace(runner, work, uniforms, rows)
                 if len(families):
-                    sample_forwards.sized(20 * rows.size)(
-                        graph, families, table_starts, entries, uniforms, rows
-                    )
+                    sample_forwards.sized(20 * rows.size)(graph, families, table_starts, entries, uniforms, rows)
                 progress.report("Sampling", (first + len(rows)) / len(states))
 
         return float(runner.run(findings, room, NOTHING, 0, at_root=draw)[1][0])

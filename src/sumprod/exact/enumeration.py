@@ -123,11 +123,8 @@ class EnumerationEngine(Engine):
         for case, row in enumerate(values):
             states = self._assignments(findings, case)
             terms = [
-                np.asarray(encode(term), float).tolist()
-                for term in self._terms(findings, case, states, semiring.logs)
+                np.asarray(encode(term), float).tolist() for term in self._terms(findings, case, states, semiring.logs)
             ]
             for place, *factors in zip(self._cells(scope, states)[0], *terms, strict=True):
-                row[place] = semiring.plus(
-                    float(row[place]), functools.reduce(semiring.times, factors, semiring.one)
-                )
+                row[place] = semiring.plus(float(row[place]), functools.reduce(semiring.times, factors, semiring.one))
         return Answer(values, np.zeros(len(values)), _REPORT)

@@ -56,9 +56,7 @@ def fit_to(model: Fit, observed: Ints, zeros: Zeros, family_of: Ints, asked: Int
     count = _fit.sized(work)(model, observed, zeros, family_of, asked, sizes, live_states, factors)
     if count < 0:
         return None
-    return Fit(
-        Hypergraph(sizes, graph.starts, graph.members, factors[:count]), model.state_starts, live_states
-    )
+    return Fit(Hypergraph(sizes, graph.starts, graph.members, factors[:count]), model.state_starts, live_states)
 
 
 @inline
@@ -101,17 +99,13 @@ def _drop_unsupported(fit: Fit, variable: int, supported: Ints) -> bool:
 
 
 @helper
-def _narrow(
-    fit: Fit, scope: Ints, possible: Flags, cells: Ints, supported: Ints, changed_at: Ints, time: int
-) -> bool:
+def _narrow(fit: Fit, scope: Ints, possible: Flags, cells: Ints, supported: Ints, changed_at: Ints, time: int) -> bool:
     """Drop each state that is in no non-zero live cell of one table. False if there is no such cell."""
     sizes, starts = fit.graph.sizes, fit.state_starts
     count, stride, cells[0] = 1, len(possible), 0
     for variable in scope:
         stride //= starts[variable + 1] - starts[variable]
-        count = spread(
-            cells, count, fit.live_states[starts[variable] : starts[variable] + sizes[variable]], stride
-        )
+        count = spread(cells, count, fit.live_states[starts[variable] : starts[variable] + sizes[variable]], stride)
     for cell in range(count):
         cells[cell] = possible[cells[cell]]
     # Fold the axes away from the slowest, so that the inner loop is long.

@@ -32,13 +32,11 @@ def scaled_exp(logs: Floats, lengths: Ints) -> tuple[Floats, Floats, Flags]:
     """
     peaks = np.maximum.reduceat(logs, starts_of(lengths)[:-1], axis=-1)
     distance = np.abs(peaks)
-    exponents = np.where(
-        (distance > _PLAIN_LOGS) & (distance < _LARGEST_SHIFT), np.round(peaks / _LOG_2), 0.0
-    )
+    exponents = np.where((distance > _PLAIN_LOGS) & (distance < _LARGEST_SHIFT), np.round(peaks / _LOG_2), 0.0)
     if exponents.any():
         logs = logs - np.repeat(exponents * _LOG_2, lengths, axis=-1)
     lost = (logs > _LOG_RANGE) | ((logs < -_LOG_RANGE) & (logs > -np.inf))
-    return exp(np.minimum(logs, _LOG_RANGE)), exponents, ~lost.any(axis=-1)
+    return exp(np.minimum(logs, _LOG_RANGE)), exponents, np.asarray(~lost.any(axis=-1))
 
 
 def encoded(semiring: Semiring, numbers: Floats) -> Floats:
@@ -47,9 +45,7 @@ def encoded(semiring: Semiring, numbers: Floats) -> Floats:
         return numbers
     elements = np.array(semiring.encode(numbers.copy()), np.float64)
     if elements.shape != numbers.shape:
-        raise QueryError(
-            f"A semiring's encode must keep the shape {numbers.shape}, but gave {elements.shape}."
-        )
+        raise QueryError(f"A semiring's encode must keep the shape {numbers.shape}, but gave {elements.shape}.")
     return elements
 
 
@@ -89,9 +85,7 @@ class FlatTables:
     @functools.cached_property
     def potentials(self) -> Floats:
         """The entries with no scaling. A log potential past the range of floats gives 0 or `inf`."""
-        return (
-            self._given if self._in_logs is None else np.where(self._in_logs, exp(self._given), self._given)
-        )
+        return self._given if self._in_logs is None else np.where(self._in_logs, exp(self._given), self._given)
 
     @functools.cached_property
     def possible(self) -> Flags:

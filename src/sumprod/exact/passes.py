@@ -28,7 +28,7 @@ from sumprod.exact.contraction import (
 )
 from sumprod.exact.program import Program
 from sumprod.exact.ranges import BOUNDS, bound_product, centre, product_fits
-from sumprod.runtime import helper, inline, kernel
+from sumprod.runtime import helper, inline, kernel, wide
 
 FINISHED = -1
 # Starting a step costs about as much as this many of its cells.
@@ -60,9 +60,7 @@ class Cases(NamedTuple):
     totals: Floats  # Must start as what was taken out of the weights. Ends as NaN if the range was too small.
 
 
-def make_workspace(
-    program: Program, leaf_bounds: Records, cells: Floats, lanes: int, scratch: Scratch
-) -> Workspace:
+def make_workspace(program: Program, leaf_bounds: Records, cells: Floats, lanes: int, scratch: Scratch) -> Workspace:
     bounds = np.zeros(2 * len(program.tree.tensors), BOUNDS)
     bounds[: len(leaf_bounds)] = leaf_bounds
     return Workspace(cells, bounds, np.empty(len(program.tree.tensors), bool), np.empty((3, lanes)), scratch)
@@ -92,8 +90,8 @@ def _slots(program: Program, step: int) -> tuple[int, tuple[int, int, int], tupl
     contraction = program.tree.contractions[number]
     result, left, right = (
         tensors - count + number,
-        np.int64(contraction["left"]),
-        np.int64(contraction["right"]),
+        wide(contraction["left"]),
+        wide(contraction["right"]),
     )
     if step < count:
         return number, (result, left, right), (RESULT, LEFT, RIGHT)
@@ -103,9 +101,7 @@ def _slots(program: Program, step: int) -> tuple[int, tuple[int, int, int], tupl
 
 
 @helper
-def _make_room(
-    semiring: Semiring, program: Program, work: Workspace, one: int, other: int, taken: int
-) -> bool:
+def _make_room(semiring: Semiring, program: Program, work: Workspace, one: int, other: int, taken: int) -> bool:
     """Centre two tensors, and tell whether their product then fits. Constants were centred when loaded."""
     lanes = work.lanes.shape[1]
     for slot in (one, other):
@@ -123,9 +119,7 @@ def _prepare(semiring: Semiring, program: Program, work: Workspace, one: int, ot
 
 
 @inline
-def _contract(
-    semiring: Semiring, program: Program, work: Workspace, step: int, part: int, parts: int
-) -> None:
+def _contract(semiring: Semiring, program: Program, work: Workspace, step: int, part: int, parts: int) -> None:
     number, slots, roles = _slots(program, step)
     lanes = work.lanes.shape[1]
     start, stop, _ = locate(program, slots[0], lanes)
@@ -176,24 +170,22 @@ def _contract_lanes(
             one_lanes,
         )
     for cell in range(len(at_target)):
-        row = target[np.int64(at_target[cell]) * lanes :][:lanes]
+        row = target[wide(at_target[cell]) * lanes :][:lanes]
         if other_lanes > 1:
             add_products(
                 semiring,
                 row,
-                one[np.int64(at_one[cell]) * lanes :],
-                other[np.int64(at_other[cell]) * lanes :],
+                one[wide(at_one[cell]) * lanes :],
+                other[wide(at_other[cell]) * lanes :],
             )
         elif one_lanes > 1:
-            add_multiples(semiring, row, one[np.int64(at_one[cell]) * lanes :], other[at_other[cell]])
+            add_multiples(semiring, row, one[wide(at_one[cell]) * lanes :], other[at_other[cell]])
         else:
             fill(row, semiring.plus(row[0], semiring.times(one[at_one[cell]], other[at_other[cell]])))
 
 
 @helper
-def _enter_evidence(
-    semiring: Semiring, program: Program, work: Workspace, cases: Cases, first_case: int
-) -> None:
+def _enter_evidence(semiring: Semiring, program: Program, work: Workspace, cases: Cases, first_case: int) -> None:
     """Set the inputs. Lanes past the last case repeat it."""
     lanes, last_case = work.lanes.shape[1], len(cases.totals) - 1
     for lane in range(lanes):
@@ -231,9 +223,7 @@ def _reach_root(semiring: Semiring, program: Program, work: Workspace, totals: F
 
 
 @helper
-def _read_beliefs(
-    semiring: Semiring, program: Program, work: Workspace, answers: Floats, normalise: bool
-) -> bool:
+def _read_beliefs(semiring: Semiring, program: Program, work: Workspace, answers: Floats, normalise: bool) -> bool:
     """Write value times gradient for each wanted leaf, either normalised or at its true scale."""
     lanes, done, skipped = work.lanes.shape[1], 0, 0
     for place in range(len(program.wanted)):
@@ -246,7 +236,7 @@ def _read_beliefs(
         if not work.needed[leaf]:
             skipped += program.first_columns[place + 1] - program.first_columns[place]
             continue
-        if not _prepare(semiring, program, work, leaf, back, np.int64(_IGNORED)):
+        if not _prepare(semiring, program, work, leaf, back, wide(_IGNORED)):
             return False
         start, stop, width = locate(program, leaf, lanes)
         value = (program.constants if is_constant(program, leaf) else work.cells)[start:stop]
@@ -266,9 +256,7 @@ def _read_beliefs(
 
 
 @inline
-def _restore(
-    semiring: Semiring, work: Workspace, lane: int, belief: float, total: float, normalise: bool
-) -> float:
+def _restore(semiring: Semiring, work: Workspace, lane: int, belief: float, total: float, normalise: bool) -> float:
     """Undo the scaling of a belief, given the total of its table, which at the true scale is the root's."""
     if normalise:
         return belief / total if semiring.scaled else belief - total
@@ -333,12 +321,10 @@ def run_steps(
             done += cells + STEP_CELLS
             if cells >= shared_from:
                 return step + 1, done, cells
-            _contract(semiring, program, work, step, np.int64(0), np.int64(1))
+            _contract(semiring, program, work, step, wide(0), wide(1))
             if done > budget:
                 return step + 1, done, 0
-        if not (
-            in_range and _read_beliefs(semiring, program, work, cases.answers[first_case:], cases.normalise)
-        ):
+        if not (in_range and _read_beliefs(semiring, program, work, cases.answers[first_case:], cases.normalise)):
             fill(totals, math.nan)
     return FINISHED, done, 0
 

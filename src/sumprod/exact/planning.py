@@ -59,9 +59,7 @@ class Blueprint(NamedTuple):
         """The bytes that one case needs."""
         tensors = 0 if self.tree is None else len(self.tree.tensors)
         answer_cells = float(self.first_columns[-1])
-        return (
-            8.0 * (self.workspace_cells + 2 * self.constant_cells + 2 * answer_cells) + _BOOKKEEPING * tensors
-        )
+        return 8.0 * (self.workspace_cells + 2 * self.constant_cells + 2 * answer_cells) + _BOOKKEEPING * tensors
 
 
 class Planner:
@@ -81,9 +79,7 @@ class Planner:
     def general(self, trace: bool) -> Blueprint:
         """The plan that serves any evidence, for all marginals or for a trace."""
         if trace not in self._general:
-            self._general[trace] = self.blueprint(
-                self.whole, TRACE if trace else MARGINALS, self.general_ordering
-            )
+            self._general[trace] = self.blueprint(self.whole, TRACE if trace else MARGINALS, self.general_ordering)
         return self._general[trace]
 
     def ordering(self, fit: Fit, runs: float) -> Ordering:
@@ -114,20 +110,14 @@ class Planner:
         targets = variables if question.targets is None else question.targets
         wanted, lengths = variables.searchsorted(targets), counts[targets]
         if len(question.factors) or question.probe is not None:
-            factors = (
-                question.factors if question.probe is None else np.append(question.factors, graph.factors[-1])
-            )
+            factors = question.factors if question.probe is None else np.append(question.factors, graph.factors[-1])
             wanted = np.append(wanted, len(variables) + graph.factors.searchsorted(factors))
-            products = np.multiply.reduceat(
-                np.append(counts[graph.members], 1), graph.starts[:-1], dtype=np.int64
-            )
+            products = np.multiply.reduceat(np.append(counts[graph.members], 1), graph.starts[:-1], dtype=np.int64)
             lengths = np.append(lengths, np.where(graph.starts[1:] > graph.starts[:-1], products, 1)[factors])
         if not ordering.complete or ordering.cells > _LARGEST_TREE:
             separators = float((ordering.clique_cells / graph.sizes[ordering.order]).sum())
             operations = ordering.cells * (3 if len(wanted) else 1)
-            return Blueprint(
-                fit, ordering, variables, None, wanted, starts_of(lengths), separators, 0, operations
-            )
+            return Blueprint(fit, ordering, variables, None, wanted, starts_of(lengths), separators, 0, operations)
         tree = build_tree(graph, variables, ordering, stepwise=question.trace)
         sizes = place_tensors.sized(30 * len(tree.tensors))(tree, len(variables), wanted, question.trace)
         return Blueprint(fit, ordering, variables, tree, wanted, starts_of(lengths), *sizes)
@@ -139,9 +129,7 @@ def _checked_order(order: Selection, variables: Variables) -> Ints:
     for fault, wrong in (("leaves out", times == 0), ("repeats", times > 1)):
         if wrong.any():
             names = listing([variables[variable] for variable in np.flatnonzero(wrong)[:1000]])
-            raise QueryError(
-                f"An elimination order must hold each variable once, but this one {fault} {names}."
-            )
+            raise QueryError(f"An elimination order must hold each variable once, but this one {fault} {names}.")
     return ids
 
 

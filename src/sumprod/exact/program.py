@@ -26,9 +26,7 @@ class Program(NamedTuple):
     input_states: Ints  # The state of each cell of the inputs, which lie at the start of the workspace.
     constants: Floats
     wanted: Ints  # The leaves whose beliefs are the answer.
-    first_columns: (
-        Ints  # Where each of those beliefs starts in a row of the answer, and then the row's length.
-    )
+    first_columns: Ints  # Where each of those beliefs starts in a row of the answer, and then the row's length.
     columns: Ints  # Where each cell of those beliefs goes in a row of the answer.
     # If the program is compressed: the cells that can matter, and where each contraction's begin.
     cells: Ints
@@ -46,10 +44,8 @@ def load(semiring: Semiring, plan: Blueprint, tables: FlatTables, values: Values
     leaves = len(tree.tensors) - len(tree.contractions)
     constants, bounds = np.empty(int(plan.constant_cells)), np.zeros(leaves, BOUNDS)
     source = _Source(plan.fit, plan.variables, plan.ordering.order, tables.table_of, tables.starts, *values)
-    run = _load.sized(100 * leaves + 3 * len(constants))
-    log_scale, states, columns = run(
-        semiring, tree, source, plan.wanted, plan.first_columns, constants, bounds
-    )
+    run = _load.sized(100 * leaves + 3 * len(constants), semiring)
+    log_scale, states, columns = run(semiring, tree, source, plan.wanted, plan.first_columns, constants, bounds)
     return Program(
         tree,
         plan.variables,
@@ -108,9 +104,7 @@ def _list_places(tree: Tree, source: _Source, leaf: int, strides: Ints, first: i
     for ranked in tree.members[entry["scope"] : entry["scope"] + entry["axes"]]:
         variable = source.order[ranked]
         start = source.fit.state_starts[variable]
-        count = spread(
-            places, count, source.fit.live_states[start : start + tree.lengths[ranked]], strides[variable]
-        )
+        count = spread(places, count, source.fit.live_states[start : start + tree.lengths[ranked]], strides[variable])
 
 
 @allocating_kernel

@@ -24,8 +24,7 @@ _CENTRED_ENOUGH = 30
 @inline
 def product_fits(bounds: Records, one: int, other: int) -> bool:
     return (
-        bounds[one]["low"] + bounds[other]["low"] >= _LOWEST
-        and bounds[one]["high"] + bounds[other]["high"] <= _HIGHEST
+        bounds[one]["low"] + bounds[other]["low"] >= _LOWEST and bounds[one]["high"] + bounds[other]["high"] <= _HIGHEST
     )
 
 

@@ -54,9 +54,7 @@ class Runner:
         self._leaf_bounds, self._spare = leaf_bounds, spare
         self._is_listed = len(program.cell_starts) > 0
         self.time = blueprint.operations * (_LISTED_TIME if self._is_listed else DENSE_TIME)
-        self.time += len(program.tree.contractions) * (
-            _LISTED_STEP_TIME if self._is_listed else DENSE_STEP_TIME
-        )
+        self.time += len(program.tree.contractions) * (_LISTED_STEP_TIME if self._is_listed else DENSE_STEP_TIME)
 
     def compressed(self) -> "Runner":
         """The same sum-product program, over only the cells that can be non-zero."""
@@ -80,9 +78,7 @@ class Runner:
         `room` is the bytes that further lanes and threads may take.
         """
         count = len(findings.observed)
-        answers = (
-            np.full((count, width), self.semiring.zero) if self.semiring.zero else np.zeros((count, width))
-        )
+        answers = np.full((count, width), self.semiring.zero) if self.semiring.zero else np.zeros((count, width))
         if len(findings.weighed):
             starts, weights, totals = self._weights(findings)
         else:
@@ -130,7 +126,7 @@ class Runner:
 
     def _run_chunk(self, cases: Cases, lanes: int, alone: bool, at_root: AtRoot | None, rows: slice) -> None:
         """Run all the steps. A chunk of several blocks is short, and so never pauses."""
-        work, steps = self._workspace(lanes), run_steps.sized(self.time * len(cases.totals))
+        work, steps = self._workspace(lanes), run_steps.sized(self.time * len(cases.totals), self.semiring)
         pauses = not self._is_listed and len(cases.totals) <= lanes
         shared_from = _SHARED_CELLS if pauses else _NEVER
         budget, step, done = _CELLS_A_CALL // lanes if pauses else _NEVER, 0, 0
@@ -164,13 +160,11 @@ class Runner:
         # The old cells must go before larger ones are made.
         del old
         cells = aligned_empty(size) if cells is None else cells
-        return make_workspace(
-            self.program, self._leaf_bounds, cells, lanes, scratch or make_scratch(longest_axis)
-        )
+        return make_workspace(self.program, self._leaf_bounds, cells, lanes, scratch or make_scratch(longest_axis))
 
     def _share(self, work: Workspace, step: int, cells: int, threads: int) -> None:
         parts = threads * max(1, cells // (threads * _CELLS_A_CALL))
-        run = run_part.sized(cells)
+        run = run_part.sized(cells, self.semiring)
 
         def run_one(part: int) -> None:
             own = work._replace(scratch=make_scratch(work.scratch.rows.shape[1]))

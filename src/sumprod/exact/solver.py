@@ -123,9 +123,7 @@ class Solver:
     @functools.cached_property
     def _fit_to_zeros(self) -> Fit | None:
         whole = self.planner.whole
-        return fit_to(
-            whole, np.full((1, len(whole.graph.sizes)), UNOBSERVED, np.int32), self._zeros, NOTHING, NOTHING
-        )
+        return fit_to(whole, np.full((1, len(whole.graph.sizes)), UNOBSERVED, np.int32), self._zeros, NOTHING, NOTHING)
 
     def fit(self, semiring: Semiring, findings: Findings, question: Question, prunes: bool) -> Fit | None:
         """Fit the model to a query. A potential of zero means nothing special in a user's own semiring."""
@@ -147,9 +145,7 @@ class Solver:
         if fit is None:
             yield ALL, None
             return
-        if cases == 1 or self._worth_sharing(
-            fit, self.fit(semiring, findings.of_cases(slice(1)), question, prunes)
-        ):
+        if cases == 1 or self._worth_sharing(fit, self.fit(semiring, findings.of_cases(slice(1)), question, prunes)):
             blueprint = self.planner.blueprint(
                 fit,
                 question,

@@ -67,9 +67,7 @@ class _Passes:
 
     def _lay_out_cliques(self, tables: list[_LogTable], planner: Planner) -> None:
         # Variables with one state take part here, so that each table keeps its axes.
-        fit = planner.whole._replace(
-            graph=planner.whole.graph._replace(sizes=np.maximum(planner.whole.graph.sizes, 2))
-        )
+        fit = planner.whole._replace(graph=planner.whole.graph._replace(sizes=np.maximum(planner.whole.graph.sizes, 2)))
         junction = junction_tree(fit.graph, planner.ordering(fit, runs=1))
         for clique in junction.cliques:
             names = tuple(self.model.variables[variable] for variable in clique)
@@ -99,9 +97,7 @@ class _Passes:
         """The node of a variable, of a factor, or of a clique given as a list of variables."""
         variables = self.model.variables
         if isinstance(place, FactorGroup | GroupMember) or (
-            isinstance(place, str)
-            and place not in variables
-            and any(f.group.name == place for f in self.factors)
+            isinstance(place, str) and place not in variables and any(f.group.name == place for f in self.factors)
         ):
             group, row = self.model.locate(place)
             if row is None:
@@ -137,9 +133,7 @@ class _Passes:
         return aligned(summed, [variable for variable in scope if variable in onto], onto)
 
     def send(self, sender: int, receiver: int, time: int) -> None:
-        separator = tuple(
-            variable for variable in self.nodes[sender].scope if variable in self.nodes[receiver].scope
-        )
+        separator = tuple(variable for variable in self.nodes[sender].scope if variable in self.nodes[receiver].scope)
         self.messages[sender, receiver] = (
             time,
             _LogTable(separator, self.gathered(sender, separator, time, receiver)),
@@ -155,9 +149,7 @@ class _Passes:
             for other in (neighbour for neighbour in neighbours if neighbour > node):
                 separator = [variable for variable in scope if variable in self.nodes[other].scope]
                 logs = np.zeros(self.model.variables.counts[separator])
-                for sent, table in filter(
-                    None, (self.messages.get((node, other)), self.messages.get((other, node)))
-                ):
+                for sent, table in filter(None, (self.messages.get((node, other)), self.messages.get((other, node)))):
                     logs += aligned(table.logs, table.scope, separator) if sent <= time else 0
                 total -= float(log_sum(logs))
         return total
@@ -226,24 +218,12 @@ class Step:
     def log_message(self, sender: Any = None, receiver: Any = None) -> Table:
         """The log of a message at its true scale."""
         passes = self._passes
-        edge = (
-            self._edge
-            if sender is None and receiver is None
-            else (passes.find(sender), passes.find(receiver))
-        )
+        edge = self._edge if sender is None and receiver is None else (passes.find(sender), passes.find(receiver))
         if edge[1] not in passes.nodes[edge[0]].neighbours:
-            kind = (
-                "a variable and one of its factors"
-                if passes.is_forest
-                else "neighbouring cliques, as it has loops"
-            )
-            raise QueryError(
-                f"No message goes from {sender!r} to {receiver!r}. In this model they go between {kind}."
-            )
+            kind = "a variable and one of its factors" if passes.is_forest else "neighbouring cliques, as it has loops"
+            raise QueryError(f"No message goes from {sender!r} to {receiver!r}. In this model they go between {kind}.")
         if edge not in passes.messages or passes.messages[edge][0] > self.iteration:
-            raise QueryError(
-                f"The message from {sender!r} to {receiver!r} has not been sent by step {self.iteration}."
-            )
+            raise QueryError(f"The message from {sender!r} to {receiver!r} has not been sent by step {self.iteration}.")
         scope, logs = passes.messages[edge][1]
         return table_over(passes.model.variables, np.array(scope, int), logs, _REPORT)
 

@@ -2,20 +2,16 @@
 
 import math
 
-import numpy as np
-
 from sumprod.algebra.arrays import Floats, Ints
 from sumprod.algebra.semirings import Semiring
 from sumprod.exact.passes import Workspace, is_constant, locate
 from sumprod.exact.program import Program
-from sumprod.runtime import helper, inline, kernel
+from sumprod.runtime import helper, inline, kernel, wide
 from sumprod.structure.hypergraph import Hypergraph
 
 
 @inline
-def _line(
-    program: Program, tensor: int, variable: int, chosen: Ints, lanes: int, lane: int
-) -> tuple[int, int]:
+def _line(program: Program, tensor: int, variable: int, chosen: Ints, lanes: int, lane: int) -> tuple[int, int]:
     """The start and the stride of a tensor's cells along `variable`, with its other states as chosen."""
     tree, entry = program.tree, program.tree.tensors[tensor]
     start, _, width = locate(program, tensor, lanes)
@@ -64,7 +60,7 @@ def trace_back(
             contraction = tree.contractions[number]
             if contraction["cells"] == tree.tensors[leaves + number]["size"]:
                 continue
-            left, right = np.int64(contraction["left"]), np.int64(contraction["right"])
+            left, right = wide(contraction["left"]), wide(contraction["right"])
             variable = tree.members[tree.tensors[right]["scope"]]
             left_at, left_stride = _line(program, left, variable, chosen, lanes, lane)
             right_at, right_stride = _line(program, right, variable, chosen, lanes, lane)

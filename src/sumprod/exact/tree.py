@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, Records
-from sumprod.runtime import allocating_kernel, helper, inline
+from sumprod.runtime import allocating_kernel, helper, inline, wide
 from sumprod.structure.hypergraph import Hypergraph
 from sumprod.structure.ordering import Ordering
 
@@ -149,9 +149,7 @@ def _empty_bucket(builder: _Builder, bucket: int, one: int, summable: int) -> No
 
 
 @allocating_kernel
-def _build(
-    graph: Hypergraph, variables: Ints, order: Ints, clique_cells: Floats, stepwise: bool, tree: Tree
-) -> int:
+def _build(graph: Hypergraph, variables: Ints, order: Ints, clique_cells: Floats, stepwise: bool, tree: Tree) -> int:
     """Fill in the tree, and give the number of contractions."""
     ranked, factors = len(order), len(graph.factors)
     rank, host, latest = (
@@ -173,9 +171,7 @@ def _build(
         _add_leaf(builder, variables[place : place + 1], rank)
     for place in range(factors):
         factor = graph.factors[place]
-        leaf = latest[place] = _add_leaf(
-            builder, graph.members[graph.starts[factor] : graph.starts[factor + 1]], rank
-        )
+        leaf = latest[place] = _add_leaf(builder, graph.members[graph.starts[factor] : graph.starts[factor + 1]], rank)
         entry = tree.tensors[leaf]
         for variable in tree.members[entry["scope"] : entry["scope"] + entry["axes"]]:
             if host[variable] == 0 or entry["size"] < tree.tensors[host[variable]]["size"]:
@@ -191,7 +187,7 @@ def _build(
         else:
             _file(builder, leaf)
     for tensor in latest:
-        _file(builder, tensor)
+        _file(builder, wide(tensor))
     _file(builder, one)
     for bucket in range(ranked + 1):
         if builder.first_in_bucket[bucket] >= 0:

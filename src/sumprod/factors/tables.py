@@ -64,7 +64,5 @@ def check_potentials(values: Floats, logs: bool, subject: str) -> None:
         place = np.argwhere(np.atleast_1d(~((values >= least) & (values < np.inf))))[0]
         value = np.atleast_1d(values)[tuple(place)]
         fault = f"a negative entry, {value:g}," if value < 0 else f"the entry {value}"
-        allowed = (
-            "Log potentials must be finite or -inf" if logs else "Potentials must be finite and not negative"
-        )
+        allowed = "Log potentials must be finite or -inf" if logs else "Potentials must be finite and not negative"
         raise ModelError(f"{subject} has {fault} at index {place.tolist()}. {allowed}.")

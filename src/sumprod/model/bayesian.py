@@ -74,9 +74,7 @@ class BayesianNetwork(Graph):
         scope = np.array([[*ids.tolist(), self.add_variable(name, declared)]], np.int32)
         return self.add_checked(frozen(scope), tables, str(name), bulk=False)
 
-    def add_table(
-        self, child: Variable, parents: Selection = (), table: ArrayLike | None = None
-    ) -> FactorGroup:
+    def add_table(self, child: Variable, parents: Selection = (), table: ArrayLike | None = None) -> FactorGroup:
         """Give parents and a table to a variable that `add_variable` or `add_variables` declared."""
         scope = np.array([[*self._parent_ids(parents).tolist(), self.variables.find(child)]])
         return self._add_families(scope, table, self.variables[scope[0, -1]], bulk=False)
@@ -91,9 +89,7 @@ class BayesianNetwork(Graph):
     ) -> FactorGroup:
         """Do `add_table` in bulk. `parents` has an entry or a row for each child, and `table` is one each or shared."""
         ids = self.variables.select(children)
-        parent_ids = (
-            np.empty((*ids.shape, 0), np.int64) if parents is None else self.variables.select(parents)
-        )
+        parent_ids = np.empty((*ids.shape, 0), np.int64) if parents is None else self.variables.select(parents)
         if ids.size == 0 or ids.shape not in (parent_ids.shape, parent_ids.shape[:-1]):
             raise ModelError(
                 f"There must be children, and a parent or a row of parents for each, but the children have "
@@ -112,9 +108,7 @@ class BayesianNetwork(Graph):
     def children(self, variable: Variable) -> list[str]:
         """The names of the variables that have this one as a parent."""
         edges = self.edge_ids()
-        return [
-            self.variables[child] for child in edges[edges[:, 0] == self.variables.find(variable), 1].tolist()
-        ]
+        return [self.variables[child] for child in edges[edges[:, 0] == self.variables.find(variable), 1].tolist()]
 
     def edge_ids(self) -> Ints:
         """Each edge as a row of two ids: parent, child."""
@@ -185,9 +179,7 @@ class BayesianNetwork(Graph):
             raise ModelError(f"A variable may have {MAX_SCOPE - 1} parents, not {len(ids)}.")
         return ids
 
-    def _add_families(
-        self, scopes: Ints, table: ArrayLike | None, name: str | None, bulk: bool
-    ) -> FactorGroup:
+    def _add_families(self, scopes: Ints, table: ArrayLike | None, name: str | None, bulk: bool) -> FactorGroup:
         children = scopes[:, -1]
         ordered = np.sort(children)
         for child in (
@@ -197,9 +189,7 @@ class BayesianNetwork(Graph):
             raise ModelError(f"{self.variables[child]!r} cannot have two tables.")
         shape = table_shape(scopes, self.variables, repr(name or self.variables[children[0]]))
         count = len(scopes) if bulk else None
-        tables = self._conditional(
-            table, shape, count, scopes[:, :-1], lambda row: self.variables[children[row]]
-        )
+        tables = self._conditional(table, shape, count, scopes[:, :-1], lambda row: self.variables[children[row]])
         return self.add_checked(frozen(scopes.astype(np.int32)), tables, name, bulk)
 
     def _conditional(

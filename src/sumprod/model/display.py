@@ -3,9 +3,9 @@
 import html
 import importlib.util
 import itertools
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+from unicodedata import category, east_asian_width
 
 from sumprod.errors import MissingPackageError, QueryError
 
@@ -34,14 +34,7 @@ class Displayed:
 
     def __repr__(self) -> str:
         heading, cells = self._cells()
-        widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-        lines = [
-            "  ".join(
-                cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
-            ).rstrip()
-            for row in cells
-        ]
-        return "\n".join([heading, *lines] if heading else lines)
+        return "\n".join([*[heading] * bool(heading), *aligned_lines(cells)])
 
     def _repr_html_(self) -> str:
         heading, cells = self._cells()
@@ -56,8 +49,18 @@ class Displayed:
         )
 
 
+def aligned_lines(cells: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Pad rows of cells into columns, by the room that each takes in a terminal."""
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield "  ".join(cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
+
+
 def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+    if text.isascii():
+        return len(text)
+    spacing = (letter for letter in text if category(letter) not in ("Mn", "Me", "Cf"))
+    return sum(2 if east_asian_width(letter) in "WF" else 1 for letter in spacing)
 
 
 def free_name(name: str, taken: Iterable[str]) -> str:
@@ -74,9 +77,7 @@ def data_frame(columns: Mapping[str, Any], backend: str | None) -> Any:
         raise QueryError(f"There is no backend {backend!r}. The backends are {', '.join(_BACKENDS)}.")
     installed: Any = next(filter(importlib.util.find_spec, [backend] if backend else _BACKENDS), None)
     if installed is None:
-        raise MissingPackageError(
-            f"A data frame needs a library for it. Run: pip install {backend or 'pandas'}"
-        )
+        raise MissingPackageError(f"A data frame needs a library for it. Run: pip install {backend or 'pandas'}")
     import narwhals
 
     return narwhals.from_dict(dict(columns), backend=installed).to_native()

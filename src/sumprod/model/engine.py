@@ -117,9 +117,7 @@ class Engine:
         report = self._checked(answer, findings, on_error)
         return MaxMarginals(layout, answer.values, answer.total, findings.batched, report)
 
-    def joint(
-        self, variables: Selection, evidence: EvidenceLike = None, *, on_error: OnError = "raise"
-    ) -> Table:
+    def joint(self, variables: Selection, evidence: EvidenceLike = None, *, on_error: OnError = "raise") -> Table:
         """The joint distribution of any variables given the evidence, with axes in the order given."""
         findings = self._encode(evidence)
         scope, shape = self._scope(variables, findings)
@@ -136,19 +134,13 @@ class Engine:
         try:
             generator = np.random.default_rng(seed)
         except (TypeError, ValueError):
-            raise QueryError(
-                f"A seed is a whole number from 0 up, or a NumPy generator, not {seed!r}."
-            ) from None
+            raise QueryError(f"A seed is a whole number from 0 up, or a NumPy generator, not {seed!r}.") from None
         findings = self._encode(evidence)
         self._reserve(4.0 * count * findings.observed.size, f"{count:,} samples")
         answer = self._sample(findings, int(count), generator)
-        return self._assignment(
-            answer.values, findings, ("sample",), self._checked(answer, findings, on_error)
-        )
+        return self._assignment(answer.values, findings, ("sample",), self._checked(answer, findings, on_error))
 
-    def reduce(
-        self, semiring: Semiring, evidence: EvidenceLike = None, *, keep: Selection | None = None
-    ) -> Any:
+    def reduce(self, semiring: Semiring, evidence: EvidenceLike = None, *, keep: Selection | None = None) -> Any:
         """Combine the factors with a semiring's `times`, and the assignments with its `plus`.
 
         Returns a float, an array for a batch, or a `Table` over the variables in `keep`.
@@ -165,9 +157,7 @@ class Engine:
         6.0
         """
         if not isinstance(semiring, Semiring):
-            raise QueryError(
-                f"reduce needs an sp.Semiring, such as sp.semirings.SUM_PRODUCT, not {semiring!r}."
-            )
+            raise QueryError(f"reduce needs an sp.Semiring, such as sp.semirings.SUM_PRODUCT, not {semiring!r}.")
         findings = self._encode(evidence)
         scope, shape = self._scope([] if keep is None else keep, findings)
         answer = self._reduce(semiring, findings, scope)
@@ -262,9 +252,7 @@ class Engine:
         self._reserve(8.0 * math.prod(map(float, shape)), "the joint table")
         return scope, shape
 
-    def _assignment(
-        self, positions: Ints, findings: Findings, axes: tuple[str, ...], report: Report
-    ) -> Assignment:
+    def _assignment(self, positions: Ints, findings: Findings, axes: tuple[str, ...], report: Report) -> Assignment:
         if findings.batched:
             return Assignment(self._model.variables, positions, ("case", *axes), report)
         return Assignment(self._model.variables, positions[0], axes, report)
@@ -292,15 +280,11 @@ class Engine:
         variables, observed = self._model.variables, findings.observed[case]
         seen = np.flatnonzero(observed != UNOBSERVED).tolist()
         parts = [f"{variables[each]}={variables.states_of(each).name(observed[each])}" for each in seen[:12]]
-        parts += [f"{len(seen) - 12:,} more"] * (len(seen) > 12) + ["soft evidence"] * bool(
-            len(findings.weighed)
-        )
+        parts += [f"{len(seen) - 12:,} more"] * (len(seen) > 12) + ["soft evidence"] * bool(len(findings.weighed))
         if not parts:
             return ImpossibleEvidenceError("The model scores every assignment zero, even with no evidence.")
         where, advice = (
-            (f" of case {case}", " on_error='mark' answers the other cases.")
-            if findings.batched
-            else ("", "")
+            (f" of case {case}", " on_error='mark' answers the other cases.") if findings.batched else ("", "")
         )
         return ImpossibleEvidenceError(
             f"The evidence{where} is impossible: {', '.join(parts)} has probability zero.{advice}"

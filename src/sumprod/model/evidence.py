@@ -120,15 +120,11 @@ def _encode_cases(cases: Sequence[Any], variables: Variables, unobserved: Ints) 
         if encoded[-1].batched:
             raise EvidenceError(f"Case {number} is itself a batch. A list must hold single cases.")
     observed = np.concatenate([unobserved[:0], *(case.observed for case in encoded)])
-    soft = [
-        (number, case.weighed, case.log_weights) for number, case in enumerate(encoded) if len(case.weighed)
-    ]
+    soft = [(number, case.weighed, case.log_weights) for number, case in enumerate(encoded) if len(case.weighed)]
     return Findings(observed, *_gather_weights(soft, len(cases), variables), True)
 
 
-def _gather_weights(
-    parts: Sequence[tuple[Any, Ints, Floats]], cases: int, variables: Variables
-) -> tuple[Ints, Floats]:
+def _gather_weights(parts: Sequence[tuple[Any, Ints, Floats]], cases: int, variables: Variables) -> tuple[Ints, Floats]:
     """Add up soft evidence. A part is which cases, which variables, and their log weights end to end."""
     if not parts:
         return _NO_VARIABLES, _NO_WEIGHTS
@@ -139,7 +135,7 @@ def _gather_weights(
     for rows, ids, values in parts:
         columns = runs(starts[ids], variables.counts[ids])
         if np.bincount(ids).max(initial=0) > 1:
-            np.add.at(log_weights[rows].reshape(-1, starts[-1]), (slice(None), columns), values)
+            np.add.at(log_weights[rows].reshape(-1, starts[-1]).T, columns, values.T)
         elif len(columns) == starts[-1] and (ids[1:] > ids[:-1]).all():
             log_weights[rows] += values[0] if isinstance(rows, int) else values
         else:
@@ -230,9 +226,7 @@ class _Encoder:
         if seen.dtype == object:
             # The type is part of the key since True, 1 and 1.0 are equal, yet may name different states.
             numbering: dict[tuple[type, Any], int] = {}
-            inverse = np.array(
-                [numbering.setdefault((type(item), item), len(numbering)) for item in seen], int
-            )
+            inverse = np.array([numbering.setdefault((type(item), item), len(numbering)) for item in seen], int)
             distinct: Any = [label for _, label in numbering]
         else:
             distinct, inverse = np.unique(seen, return_inverse=True)
@@ -245,9 +239,7 @@ class _Encoder:
                 try:
                     states.find(label, self.variables[ids[column]])
                 except UnknownNameError as error:
-                    raise UnknownNameError(
-                        f"In case {case}: {error}" if len(labels) > 1 else str(error)
-                    ) from None
+                    raise UnknownNameError(f"In case {case}: {error}" if len(labels) > 1 else str(error)) from None
         positions = np.full(labels.shape, UNOBSERVED, np.int32)
         positions[mask] = found[inverse]
         return positions
@@ -272,9 +264,7 @@ class _Encoder:
         if array.ndim == len(shape) + 1:
             cases = len(array)
             if self.cases not in (None, cases):
-                raise EvidenceError(
-                    f"One part of the evidence has {self.cases} cases, and another has {cases}."
-                )
+                raise EvidenceError(f"One part of the evidence has {self.cases} cases, and another has {cases}.")
             self.cases = cases
         try:
             return np.broadcast_to(array, (cases, *shape)).reshape(cases, math.prod(shape))
@@ -289,7 +279,7 @@ class _Encoder:
         repeated = np.bincount(np.concatenate([ids for ids, _ in self.hard])).max(initial=0) > 1
         for ids, positions in self.hard:
             if repeated:
-                np.maximum.at(observed, (slice(None), ids), positions)
+                np.maximum.at(observed.T, ids, positions.T)
             else:
                 observed[:, ids] = positions
         for ids, positions in self.hard if repeated else ():
@@ -316,11 +306,7 @@ def _labels(states: Any) -> NDArray[Any]:
     except ValueError:
         raise EvidenceError("The states must form an array, with rows of one length.") from None
     # NumPy would turn numbers and NaN among strings into strings.
-    return (
-        np.array(states, object)
-        if labels.dtype.kind == "U" and not isinstance(states, np.ndarray)
-        else labels
-    )
+    return np.array(states, object) if labels.dtype.kind == "U" and not isinstance(states, np.ndarray) else labels
 
 
 def _numbers(given: ArrayLike, logs: bool, subject: str) -> Floats:

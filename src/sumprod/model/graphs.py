@@ -103,9 +103,7 @@ class Graph:
             return self._own(factor)
         if factor not in self._group_names:
             known = listing(list(self._group_names))
-            raise UnknownNameError(
-                f"There is no factor {factor!r}. Give a handle, or one of these names: {known}."
-            )
+            raise UnknownNameError(f"There is no factor {factor!r}. Give a handle, or one of these names: {known}.")
         return self._groups[self._group_names[factor]]
 
     def locate(self, factor: Factor) -> tuple[FactorGroup, int | None]:
@@ -162,9 +160,7 @@ class Graph:
 
     def _own(self, group: FactorGroup) -> FactorGroup:
         for own in self._groups[group.position : group.position + 1]:
-            if own.scopes is group.scopes or (
-                own.name == group.name and np.array_equal(own.scopes, group.scopes)
-            ):
+            if own.scopes is group.scopes or (own.name == group.name and np.array_equal(own.scopes, group.scopes)):
                 return own
         raise UnknownNameError(f"{group} belongs to another model, or was added after the engine was made.")
 
@@ -188,9 +184,7 @@ class Graph:
 
     def __repr__(self) -> str:
         name = "" if self.name is None else f" {self.name!r}"
-        return (
-            f"<{type(self).__name__}{name}: {len(self.variables):,} variables, {self.factor_count:,} factors>"
-        )
+        return f"<{type(self).__name__}{name}: {len(self.variables):,} variables, {self.factor_count:,} factors>"
 
 
 class FactorGraph(Graph):
@@ -220,9 +214,7 @@ class FactorGraph(Graph):
         if isinstance(scope, set | frozenset):
             raise ModelError("A scope must be a list, since its order is the order of the table's axes.")
         ids = self.variables.select(scope).reshape(1, -1)
-        owner = (
-            f"the factor {name!r}" if name else f"the factor over {[self.variables[i] for i in ids[0, :9]]}"
-        )
+        owner = f"the factor {name!r}" if name else f"the factor over {[self.variables[i] for i in ids[0, :9]]}"
         tables = checked_tables(table, log_table, table_shape(ids, self.variables, owner), None, owner)
         return self.add_checked(frozen(ids.astype(np.int32)), tables, name, bulk=False)
 
@@ -290,9 +282,7 @@ class MarkovNetwork(FactorGraph):
         """Each edge once, as a row of two ids with the lesser first."""
         pairs = [np.empty((0, 2), np.int64), *self._bare_edges]
         for group in self._groups:
-            pairs += [
-                group.scopes[:, ends] for ends in itertools.combinations(range(group.scopes.shape[1]), 2)
-            ]
+            pairs += [group.scopes[:, ends] for ends in itertools.combinations(range(group.scopes.shape[1]), 2)]
         ends = np.sort(np.concatenate(pairs), axis=1)
         return np.stack(np.divmod(np.unique(ends[:, 0] << 32 | ends[:, 1]), 1 << 32), axis=1)
 

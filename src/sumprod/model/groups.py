@@ -31,9 +31,7 @@ class FactorGroup:
 
     __slots__ = ("bulk", "name", "position", "scopes", "tables")
 
-    def __init__(
-        self, position: int, scopes: Ints, tables: Tables | None, name: str | None, bulk: bool
-    ) -> None:
+    def __init__(self, position: int, scopes: Ints, tables: Tables | None, name: str | None, bulk: bool) -> None:
         self.position = position
         self.scopes = scopes
         self.tables = tables
@@ -78,9 +76,7 @@ Factor = FactorGroup | GroupMember | str
 def table_shape(scopes: Ints, variables: Variables, owner: str) -> tuple[int, ...]:
     """Check the scopes of a group, and give the shape of its tables."""
     if scopes.shape[1] > MAX_SCOPE:
-        raise TooLargeError(
-            f"The scope of {owner} has {scopes.shape[1]} variables. The limit is {MAX_SCOPE}."
-        )
+        raise TooLargeError(f"The scope of {owner} has {scopes.shape[1]} variables. The limit is {MAX_SCOPE}.")
     first = scopes[0].tolist()
     shape = tuple(map(variables.count_of, first))
     if len(scopes) > 1 or len(set(first)) < len(first):

@@ -80,9 +80,7 @@ class Layout:
 
     def __init__(self, model: Graph, targets: Ints | None) -> None:
         self.model, self.targets = model, targets
-        self.starts = (
-            model.variables.state_starts if targets is None else starts_of(model.variables.counts[targets])
-        )
+        self.starts = model.variables.state_starts if targets is None else starts_of(model.variables.counts[targets])
         self.width = int(self.starts[-1])
 
     def places(self, ids: Ints) -> Ints:
@@ -91,9 +89,7 @@ class Layout:
             return self.starts[ids]
         for missing in ids[~np.isin(ids, self.targets)][:1]:
             names = listing([self.model.variables[target] for target in self.targets[:100]])
-            raise UnknownNameError(
-                f"{self.model.variables[missing]!r} was not a target. The targets are {names}."
-            )
+            raise UnknownNameError(f"{self.model.variables[missing]!r} was not a target. The targets are {names}.")
         return self.starts[np.searchsorted(self.targets, ids)]
 
     def ids(self) -> Ints:
@@ -219,9 +215,7 @@ class Posterior(_ByVariable):
         """The joint marginal of a factor's scope as a `Table`, or an array of them for a bulk group."""
         model = self._layout.model
         group, row = model.locate(factor)
-        beliefs = self._factor_beliefs(group)[
-            slice(None) if self._batched else 0, slice(None) if row is None else row
-        ]
+        beliefs = self._factor_beliefs(group)[slice(None) if self._batched else 0, slice(None) if row is None else row]
         if row is None:
             return reported(beliefs, self._report)
         return table_over(model.variables, group.scopes[row], beliefs, self._report)
@@ -237,9 +231,7 @@ class MaxMarginals(_ByVariable):
     _column = "log_score"
     _padding = -math.inf
 
-    def __init__(
-        self, layout: Layout, values: Floats, log_score: Floats, batched: bool, report: Report
-    ) -> None:
+    def __init__(self, layout: Layout, values: Floats, log_score: Floats, batched: bool, report: Report) -> None:
         super().__init__(layout, values, batched, report)
         self._log_score = log_score
 
@@ -323,10 +315,7 @@ class Assignment(Displayed, Mapping[Any, Any]):
         rows = (
             [
                 *place,
-                *(
-                    each.name(at) if at >= 0 else None
-                    for each, at in zip(shown, self._positions[place], strict=False)
-                ),
+                *(each.name(at) if at >= 0 else None for each, at in zip(shown, self._positions[place], strict=False)),
             ]
             for place in np.ndindex(self._positions.shape[:-1])
         )

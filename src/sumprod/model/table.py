@@ -135,9 +135,7 @@ class Table(Displayed):
                     f"{name!r} has the states {axes[name].names} in one table and {states.names} in the other."
                 )
         if self.batched and other.batched and len(self._values) != len(other._values):
-            raise QueryError(
-                f"One table has {len(self._values)} cases, and the other has {len(other._values)}."
-            )
+            raise QueryError(f"One table has {len(self._values)} cases, and the other has {len(other._values)}.")
         left, right = (aligned(table._values, table.variables, list(axes)) for table in (self, other))
         return Table.view(axes, left * right, self._report or other._report)
 
@@ -195,17 +193,12 @@ class Table(Displayed):
         known = [str(name) for name in names]
         for name in known:
             if name not in self._axes:
-                raise UnknownNameError(
-                    f"The table has no variable {name!r}. It has {listing(self.variables)}."
-                )
+                raise UnknownNameError(f"The table has no variable {name!r}. It has {listing(self.variables)}.")
         return known
 
     def _at(self, states: Mapping[Any, Any]) -> "Table":
         chosen = dict(zip(self._known(states), states.values(), strict=True))
-        index = [
-            axis.find(chosen[name], name) if name in chosen else slice(None)
-            for name, axis in self._axes.items()
-        ]
+        index = [axis.find(chosen[name], name) if name in chosen else slice(None) for name, axis in self._axes.items()]
         rest = {name: axis for name, axis in self._axes.items() if name not in chosen}
         return Table.view(rest, self._values[..., *index], self._report)
 

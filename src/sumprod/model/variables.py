@@ -96,11 +96,7 @@ class Variables(Sequence[str]):
             raise TooLargeError(f"{name!r} has {size:,} variables. A model may have {MAX_VARIABLES:,}.")
         shared, counts = _block_states(states, lengths, name)
         block = Block(name, len(self), lengths, shared)
-        if (
-            name in self.blocks
-            or name in self.named
-            or any(_find_in({name: block}, n) is not None for n in self.named)
-        ):
+        if name in self.blocks or name in self.named or any(_find_in({name: block}, n) is not None for n in self.named):
             raise ModelError(f"The name {name!r} is already in use.")
         self.blocks[name] = block
         if size:
@@ -148,9 +144,7 @@ class Variables(Sequence[str]):
         """The id of one variable. A name matches exactly, or else without regard to case or outer spaces."""
         if isinstance(variable, numbers.Integral) and not isinstance(variable, bool):
             if not 0 <= int(variable) < len(self):
-                raise UnknownNameError(
-                    f"There is no variable with id {variable}. The model has {len(self):,}."
-                )
+                raise UnknownNameError(f"There is no variable with id {variable}. The model has {len(self):,}.")
             return int(variable)
         name = str(variable)
         if name in self.named:
@@ -164,12 +158,8 @@ class Variables(Sequence[str]):
         if len(matches) == 1:
             return matches[0]
         if matches:
-            raise UnknownNameError(
-                f"{name!r} could mean any of {listing([self[match] for match in matches])}."
-            )
-        raise UnknownNameError(
-            f"There is no variable {name!r}.{self._hint(name)} The variables are {listing(self)}."
-        )
+            raise UnknownNameError(f"{name!r} could mean any of {listing([self[match] for match in matches])}.")
+        raise UnknownNameError(f"There is no variable {name!r}.{self._hint(name)} The variables are {listing(self)}.")
 
     def select(self, selection: Selection) -> Ints:
         """The ids of a variable, of a block by its name, or of a list or array of variables, in its shape."""
@@ -182,9 +172,7 @@ class Variables(Sequence[str]):
             return selection.astype(np.int64)
         if isinstance(selection, str) or not isinstance(selection, Iterable):
             return np.array(self.find(selection))
-        members = [
-            self.select(item) if _is_many(item, self.blocks) else self.find(item) for item in selection
-        ]
+        members = [self.select(item) if _is_many(item, self.blocks) else self.find(item) for item in selection]
         try:
             return np.array(members, np.int64)
         except ValueError:
@@ -226,11 +214,7 @@ class Variables(Sequence[str]):
         return isinstance(name, str) and (name in self.named or self._member(name) is not None)
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, list | tuple | Variables)
-            and len(self) == len(other)
-            and list(self) == list(other)
-        )
+        return isinstance(other, list | tuple | Variables) and len(self) == len(other) and list(self) == list(other)
 
     def __repr__(self) -> str:
         return f"[{listing(self, most=100) if self else ''}]"

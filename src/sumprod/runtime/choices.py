@@ -2,11 +2,10 @@
 
 import inspect
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import numba
-from numba.core import errors, types
+from numba.core import types
 from numba.core.imputils import lower_getattr_generic
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import NativeValue, models, register_model, unbox
@@ -18,7 +17,7 @@ _choices: dict[str, Choice] = {}
 _serial_numbers = itertools.count()
 
 
-class ChoiceType(types.Dummy):  # type: ignore[misc]
+class ChoiceType(types.Dummy):  # type: ignore[misc, unused-ignore]
     """Holds only a name, so that it is equal to its copy in a cache index."""
 
     def __init__(self, name: str, cacheable: bool) -> None:
@@ -34,17 +33,6 @@ def type_of(choice: Choice) -> ChoiceType:
         if inspect.isfunction(value):
             make_callable(value)
     return ChoiceType(name, cacheable=choice.cache_name is not None)
-
-
-def compiles(operation: Callable[[float, float], float]) -> bool:
-    """Tell whether a user's function of two numbers can run inside a compiled kernel."""
-    if inspect.isfunction(operation):
-        make_callable(operation)
-    try:
-        numba.njit("float64(float64, float64)")(lambda left, right: operation(left, right))
-    except (errors.NumbaError, errors.UnsupportedBytecodeError):
-        return False
-    return True
 
 
 def _unbox(choice_type: ChoiceType, boxed: Any, unboxer: Any) -> Any:

@@ -21,6 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Work is in nanoseconds of compiled time. The interpreter is some 300 times slower, so this
 # budget costs about as much as loading Numba would.
 _INTERPRETED_BUDGET = 600_000
+_UNCACHED_BUDGET = 10_000_000
 # Charging each call this much moves a loop of tiny queries to compiled code within a few rounds.
 _LEAST_CHARGE = 30_000
 
@@ -41,6 +42,18 @@ class Choice:
     """
 
     cache_name: str | None = None
+    work_done = 0.0
+
+    @functools.cached_property
+    def compiles(self) -> bool:
+        """Whether Numba can compile this choice's functions."""
+        from sumprod.runtime.compiler import can_compile
+
+        return all(can_compile(function, arguments) for function, arguments in self._trial_calls())
+
+    def _trial_calls(self) -> list[tuple[Callable[..., Any], tuple[Any, ...]]]:
+        """Each function that kernels call, with arguments of the types that they pass."""
+        return []
 
     @functools.cached_property
     def _numba_type_(self) -> Any:
@@ -49,7 +62,7 @@ class Choice:
         return type_of(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_numba_type_"}
+        return {name: value for name, value in vars(self).items() if name not in ("_numba_type_", "compiles")}
 
 
 class Kernel(Generic[Arguments, Result]):
@@ -60,8 +73,15 @@ class Kernel(Generic[Arguments, Result]):
         self.allocates = allocates
         self.__doc__ = function.__doc__
 
-    def sized(self, work: float) -> Callable[Arguments, Result]:
-        """Choose how to run a job of about `work` nanoseconds in compiled code."""
+    def sized(self, work: float, choice: Choice | None = None) -> Callable[Arguments, Result]:
+        """Choose how to run a job of about `work` nanoseconds in compiled code.
+
+        A user's `choice` is compiled afresh in each process, so it has a larger budget of its own.
+        """
+        if choice is not None and choice.cache_name is None and _Policy.mode != "off":
+            choice.work_done += work
+            is_due = _Policy.mode == "on" or choice.work_done > _UNCACHED_BUDGET
+            return self.compiled if is_due and choice.compiles else self.interpreted
         if _Policy.mode == "auto":
             _Policy.spent += work if work > _LEAST_CHARGE else _LEAST_CHARGE
             return self.compiled if _Policy.spent > _INTERPRETED_BUDGET else self.interpreted
@@ -101,6 +121,12 @@ def inline(function: Function) -> Function:
     """Mark a `helper` that is so small or so hot that it must be merged into its callers."""
     HELPERS[function] = {"forceinline": True}
     return function
+
+
+@inline
+def wide(number: Any) -> int:
+    """A 64-bit integer. A helper is compiled again for each width of integer, and each literal, that it is given."""
+    return np.int64(number)  # type: ignore[return-value]
 
 
 @contextmanager

@@ -53,9 +53,7 @@ def memory_limit(setting: float | str | None) -> float:
     """
     if setting is None:
         return usable_memory() / 2
-    match = re.fullmatch(
-        rf"(inf|\d*\.?\d+(?:e[+-]?\d+)?) *(?:([{_PREFIXES}])(i)?)?b?", str(setting).strip().lower()
-    )
+    match = re.fullmatch(rf"(inf|\d*\.?\d+(?:e[+-]?\d+)?) *(?:([{_PREFIXES}])(i)?)?b?", str(setting).strip().lower())
     if not match or float(match[1]) == 0:
         raise QueryError(f"max_memory is {setting!r}. Give a number of bytes, or a size such as '2GB'.")
     power = _PREFIXES.index(match[2]) + 1 if match[2] else 0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints
-from sumprod.runtime import helper, inline, kernel
+from sumprod.runtime import helper, inline, kernel, wide
 from sumprod.structure.hypergraph import Hypergraph
 
 
@@ -113,7 +113,7 @@ def _grow(graph: Hypergraph, order: Ints, rank: Ints, tree: EliminationTree) -> 
         _hang_under_first(tree, node, rank)
         node += 1
     for variable in order:
-        tree.clique_cells[variable] = _unite(tree, variable, np.int32(-1), variable)  # type: ignore[arg-type]
+        tree.clique_cells[variable] = _unite(tree, wide(variable), wide(-1), wide(variable))
         _hang_under_first(tree, variable, rank)
 
 
@@ -145,7 +145,7 @@ def _rotate(tree: EliminationTree, lower: int, upper: int) -> None:
     """Put `lower` above its parent, whose new separator is in the spare row."""
     _copy_separator(tree, upper, lower)
     _copy_separator(tree, len(tree.parent), upper)
-    above = tree.parent[upper]
+    above = wide(tree.parent[upper])
     for holder in (above, upper, lower):
         if holder >= 0:
             child, tree.first_child[holder] = tree.first_child[holder], -1
@@ -164,13 +164,13 @@ def anneal(tree: EliminationTree, picks: Ints, allowances: Floats) -> None:
 
     Only those two cliques change. The rotation is made if their cells grow by no more than the factor allowed.
     """
-    spare = np.int32(len(tree.parent))
+    spare = len(tree.parent)
     for move in range(len(picks)):
-        lower = picks[move]
-        upper = tree.parent[lower]
+        lower = wide(picks[move])
+        upper = wide(tree.parent[lower])
         if upper >= 0:
             raised = tree.clique_cells[upper] / tree.sizes[upper] * tree.sizes[lower]
-            lowered = _unite(tree, upper, lower, spare)  # type: ignore[arg-type]
+            lowered = _unite(tree, upper, lower, spare)
             if raised + lowered <= allowances[move] * (tree.clique_cells[lower] + tree.clique_cells[upper]):
                 _rotate(tree, lower, upper)
                 tree.clique_cells[lower], tree.clique_cells[upper] = raised, lowered

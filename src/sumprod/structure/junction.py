@@ -20,9 +20,7 @@ class JunctionTree(NamedTuple):
 def junction_tree(graph: Hypergraph, ordering: Ordering) -> JunctionTree:
     """Build the junction tree of an order, and check that it has the running intersection property."""
     if not ordering.complete:
-        raise TooLargeError(
-            f"The search for an order stopped at a clique of {ordering.clique_cells.max():.3g} cells."
-        )
+        raise TooLargeError(f"The search for an order stopped at a clique of {ordering.clique_cells.max():.3g} cells.")
     tree = elimination_tree(graph, ordering.order, ordering.width)
     parents, lengths = tree.parent.tolist(), tree.separator_length.tolist()
     cliques: list[tuple[int, ...]] = []
@@ -52,6 +50,4 @@ def check_running_intersection(junction: JunctionTree) -> None:
         parts.subtract(set(junction.cliques[one]).intersection(junction.cliques[other]))
     for variable, count in parts.items():
         if count != 1:
-            raise ModelError(
-                f"This is no junction tree: the cliques that hold variable {variable} form {count} parts."
-            )
+            raise ModelError(f"This is no junction tree: the cliques that hold variable {variable} form {count} parts.")

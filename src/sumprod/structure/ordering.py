@@ -15,7 +15,7 @@ from sumprod.structure.greedy import OUT_OF_ROOM, Rule, eliminate_greedily
 from sumprod.structure.hypergraph import Hypergraph
 
 # Past this many cells no machine could run the plan, and the rest of the order is not worth finding.
-HOPELESS = 2.0**100
+HOPELESS = 2.0**70
 
 # Estimated nanoseconds, which make the search's work comparable with the run that it would save.
 _CELL_TIME, _LOOKUP_TIME, _MOVE_TIME, _TRIAL_TIME = 2.0, 6.0, 110.0, 15_000.0
@@ -54,20 +54,14 @@ def search_order(graph: Hypergraph, runs: float = 1.0, give_up: float = HOPELESS
     weights = (2 * np.log2(np.maximum(graph.sizes, 1)) + 0.5).astype(np.int64)
     best, trial_time = _eliminate(graph, Rule(weights, np.ones(len(weights)), 0.01, strict=False), give_up)
     spent = trial_time
-    if (
-        not best.complete
-        or spent + trial_time > _SHARE_FOR_RESTARTS * _budget(best, runs)
-        or _is_forced(graph, best)
-    ):
+    if not best.complete or spent + trial_time > _SHARE_FOR_RESTARTS * _budget(best, runs) or _is_forced(graph, best):
         return best
     generator = np.random.default_rng(0)
     for _ in range(_MOST_RESTARTS):
         if spent + trial_time > _SHARE_FOR_RESTARTS * _budget(best, runs):
             break
         scales = 1 + generator.choice([0.1, 0.3, 0.6]) * generator.random(len(weights))
-        trial, time = _eliminate(
-            graph, Rule(weights, scales, generator.choice([0.01, 0.3]), False), best.cells
-        )
+        trial, time = _eliminate(graph, Rule(weights, scales, generator.choice([0.01, 0.3]), False), best.cells)
         best, spent = _cheaper(best, trial), spent + time
     moves = _LEAST_MOVES_A_VARIABLE * len(best.order)
     while spent + moves * _MOVE_TIME <= _budget(best, runs):
@@ -102,9 +96,7 @@ def _eliminate(graph: Hypergraph, rule: Rule, give_up: float) -> tuple[Ordering,
         run = eliminate_greedily.sized(100 * (count + len(graph.members)))
         placed, width, cells, lookups = run(graph, rule, room, give_up, order, clique_cells)
         if placed != OUT_OF_ROOM:
-            ordering = Ordering(
-                order[:placed], clique_cells[:placed], int(width), float(cells), bool(cells <= give_up)
-            )
+            ordering = Ordering(order[:placed], clique_cells[:placed], int(width), float(cells), bool(cells <= give_up))
             return ordering, _TRIAL_TIME + _LOOKUP_TIME * lookups
         room *= 4
 
@@ -116,7 +108,5 @@ def _annealed(graph: Hypergraph, start: Ordering, moves: int, generator: "np.ran
     for coldness in np.geomspace(*_COOLING, stages):
         progress.report("Searching for an elimination order")
         picks = start.order[generator.integers(len(start.order), size=moves // stages)]
-        anneal.sized(moves * _MOVE_TIME)(
-            tree, picks, np.exp(generator.standard_exponential(len(picks)) / coldness)
-        )
+        anneal.sized(moves * _MOVE_TIME)(tree, picks, np.exp(generator.standard_exponential(len(picks)) / coldness))
     return given_order(graph, order_of(tree))

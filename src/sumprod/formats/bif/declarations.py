@@ -43,9 +43,7 @@ class Declarations:
     def add_network(self, block: Block) -> None:
         if self._network_start is not None:
             first = self.document.source.line(self._network_start)
-            raise self.document.error(
-                block.start, f"A file holds one network, and one began on line {first}."
-            )
+            raise self.document.error(block.start, f"A file holds one network, and one began on line {first}.")
         self._network_start = block.start
         name = self.document.restore(block.head)
         self.model.name = None if name in ("", NO_NAME) else name
@@ -91,11 +89,7 @@ class Declarations:
             match = _STATEMENT.match(body, offset)
             if not match:
                 offset = skip_filler(body, offset)
-                expected = (
-                    "'property'"
-                    if block.keyword == "network"
-                    else "'type discrete [ n ] { ... }' or 'property'"
-                )
+                expected = "'property'" if block.keyword == "network" else "'type discrete [ n ] { ... }' or 'property'"
                 cause = f"Expected {expected}, but found {self.document.excerpt(body[offset:])}."
                 raise self.document.error(block.body_start + offset, cause)
             if match[1]:

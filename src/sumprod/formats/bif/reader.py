@@ -74,9 +74,7 @@ def _check_complete(families: list[Family], declarations: Declarations) -> None:
         raise source.error(source.end, "The file declares no variable.")
     if len(families) < len(variables):
         bare = min(set(range(len(variables))) - {family.scope[-1] for family in families})
-        cause = (
-            f"{variables[bare]!r} has no probability block up to the last line, {source.line(source.end)}."
-        )
+        cause = f"{variables[bare]!r} has no probability block up to the last line, {source.line(source.end)}."
         raise source.error(declarations.starts[bare], cause)
 
 

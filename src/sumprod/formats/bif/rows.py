@@ -12,9 +12,7 @@ from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.states import States
 
 _STATEMENT = re.compile(
-    r"[\s;]*+(?:(?:\((?P<label>[^();]*+)\)|(?P<keyword>(?i:table|default))\b)(?P<numbers>[^;]*+)|"
-    + PROPERTY
-    + r"|\Z)"
+    r"[\s;]*+(?:(?:\((?P<label>[^();]*+)\)|(?P<keyword>(?i:table|default))\b)(?P<numbers>[^;]*+)|" + PROPERTY + r"|\Z)"
 )
 # Stands among row numbers for the row that fills all the others.
 DEFAULT = -1
@@ -83,18 +81,14 @@ class RowReader:
                 for number, numbers in self._statement(family, match):
                     if number in rows:
                         first = self.document.source.line(rows[number].start)
-                        raise ModelError(
-                            f"The row of {self.describe(family, number)} is also on line {first}."
-                        )
+                        raise ModelError(f"The row of {self.describe(family, number)} is also on line {first}.")
                     rows[number] = Row(numbers, start)
             except (ModelError, TooLargeError, UnknownNameError) as error:
                 raise self.document.error(start, error) from None
             offset = match.end()
         if DEFAULT not in rows and len(rows) < math.prod(family.shape[:-1]):
             missing = next(number for number in itertools.count() if number not in rows)
-            raise self.document.error(
-                family.block.start, f"There is no row for {self.describe(family, missing)}."
-            )
+            raise self.document.error(family.block.start, f"There is no row for {self.describe(family, missing)}.")
         return dict(sorted(rows.items()))
 
     def describe(self, family: Family, number: int) -> str:

@@ -108,9 +108,7 @@ class Document:
         text = self.source.text
         opening = self.excerpt(text[offset : offset + 200])
         if not _KEYWORD.match(text, offset):
-            return self.error(
-                offset, f"Expected 'network', 'variable' or 'probability', but found {opening}."
-            )
+            return self.error(offset, f"Expected 'network', 'variable' or 'probability', but found {opening}.")
         if text.count("{", offset) > text.count("}", offset) and not _KEYWORD.search(text, offset + 1):
             begins = self.source.line(offset)
             return self.error(self.source.end, f"The file ends inside {opening}, from line {begins}.")

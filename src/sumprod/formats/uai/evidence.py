@@ -90,6 +90,4 @@ def render(findings: Findings) -> Iterator[str]:
         yield f"{len(findings.observed)}\n"
     for observed in findings.observed:
         seen = np.flatnonzero(observed != UNOBSERVED)
-        yield (
-            " ".join(map(str, [len(seen), *np.column_stack([seen, observed[seen]]).ravel().tolist()])) + "\n"
-        )
+        yield (" ".join(map(str, [len(seen), *np.column_stack([seen, observed[seen]]).ravel().tolist()])) + "\n")

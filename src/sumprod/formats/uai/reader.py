@@ -90,9 +90,7 @@ def _members(stream: Stream, heads: Ints, widths: Ints, variables: int) -> Ints:
     places, owners = runs(heads + 1, widths), np.repeat(np.arange(len(heads)), widths)
     members = stream.whole(places, "a variable of a scope")
     for bad in np.flatnonzero(members >= variables)[:1]:
-        cause = (
-            f"Factor {owners[bad]} has variable {members[bad]}, but the variables are 0 to {variables - 1}."
-        )
+        cause = f"Factor {owners[bad]} has variable {members[bad]}, but the variables are 0 to {variables - 1}."
         raise stream.error(places[bad], cause)
     pairs = np.sort(owners * variables + members)
     for pair in pairs[1:][pairs[1:] == pairs[:-1]][:1]:
@@ -161,9 +159,7 @@ def _fill(model: AnyGraph, contents: Contents) -> AnyGraph:
         count = stop - first
         width = (scope_stop - scope_start) // count
         scopes = contents.members[scope_start:scope_stop].reshape(count, width)
-        tables = values[table_start:table_stop].reshape(
-            count, *axes[scope_start : scope_start + width].tolist()
-        )
+        tables = values[table_start:table_stop].reshape(count, *axes[scope_start : scope_start + width].tolist())
         name = str(scopes[0, -1]) if is_directed and count == 1 else None
         model.add_checked(scopes, Tables(tables, False), name, count > 1)
     return model

@@ -1,0 +1,73 @@
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+
+import sumprod as sp
+from sumprod.runtime.memory import memory_limit
+from sumprod.runtime.threads import for_each
+
+CALLEE = "from sumprod.runtime import helper\n@helper\ndef step(x):\n    return x + {}\n"
+CALLER = """
+from callee import step
+from sumprod.runtime import kernel, progress
+@kernel
+def run(x):
+    return step(x)
+stages = []
+with progress.watch(lambda stage, _: stages.append(stage)):
+    print(run.compiled(1), "compiled" if stages else "loaded")
+"""
+
+
+def python(*arguments, **environment):
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1", "SUMPROD_JIT": "auto"} | environment
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=environment, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def test_the_cache_follows_callees_and_survives_damage(tmp_path):
+    (tmp_path / "caller.py").write_text(CALLER)
+
+    def run(increment):
+        (tmp_path / "callee.py").write_text(CALLEE.format(increment))
+        return python(tmp_path / "caller.py", NUMBA_CACHE_DIR=str(tmp_path / "cache"))
+
+    assert [run(1), run(1), run(5)] == ["2 compiled", "2 loaded", "6 compiled"]
+    for path in (tmp_path / "cache").rglob("*.nb?"):
+        path.write_bytes(path.read_bytes()[:100])
+    assert [run(5), run(5)] == ["6 compiled", "6 loaded"]
+
+
+def test_a_tiny_query_imports_nothing_heavy():
+    script = (
+        "import sys, sumprod as sp; g = sp.FactorGraph(); g.add_variable('a', 2); sp.infer(g).marginals();"
+        "print({'numba', 'scipy', 'narwhals', 'rich', 'typer'} & sys.modules.keys())"
+    )
+    assert python("-c", script) == "set()"
+
+
+def test_the_default_limit_is_half_of_what_the_process_may_use():
+    script = (
+        "import resource; resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9, -1));"
+        "from sumprod.runtime.memory import memory_limit; print(memory_limit(None))"
+    )
+    assert float(python("-c", script)) == 1e9
+
+
+@pytest.mark.parametrize("setting", ["lots", "-1GB", 0, "2 GBs", float("nan")])
+def test_a_bad_limit_is_refused(setting):
+    with pytest.raises(sp.QueryError, match="max_memory"):
+        memory_limit(setting)
+
+
+def test_threads_run_together_and_pass_on_errors(monkeypatch):
+    monkeypatch.setenv("SUMPROD_THREADS", "3")
+    meeting, arrivals = threading.Barrier(3, timeout=30), []
+    for_each(lambda _: arrivals.append(meeting.wait()), range(3))
+    assert sorted(arrivals) == [0, 1, 2]
+    with pytest.raises(ZeroDivisionError):
+        for_each(lambda item: 1 / item, [3, 2, 1, 0])
