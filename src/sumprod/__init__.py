@@ -4,6 +4,7 @@ from sumprod import factors
 from sumprod.algebra import semirings
 from sumprod.algebra.semirings import Semiring
 from sumprod.errors import (
+    ConvergenceWarning,
     EvidenceError,
     FileError,
     ImpossibleEvidenceError,
@@ -29,6 +30,7 @@ __all__ = [
     "Assignment",
     "BayesianNetwork",
     "Best",
+    "ConvergenceWarning",
     "Engine",
     "Evidence",
     "EvidenceError",

@@ -42,6 +42,10 @@ class MissingPackageError(SumprodError, ImportError):
     """An optional package is needed. The message says how to install it."""
 
 
+class ConvergenceWarning(UserWarning):
+    """An iteration stopped before it converged. The result's report says so too."""
+
+
 def listing(names: Sequence[str], most: int = 20) -> str:
     """Quote names for a message, and count those past the first `most`."""
     shown = ", ".join(repr(names[place]) for place in range(min(len(names), most)))

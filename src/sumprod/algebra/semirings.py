@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sumprod.algebra.arrays import Floats
+from sumprod.algebra.elementary import DOUBLE
 from sumprod.errors import QueryError
 from sumprod.runtime import Choice, inline
 
@@ -92,26 +93,17 @@ def larger(left: float, right: float) -> float:
     return left if left > right else right
 
 
-@inline
-def log_add(left: float, right: float) -> float:
-    high, low = (left, right) if left > right else (right, left)
-    # Past this gap the smaller term is lost in rounding. The test also covers -inf.
-    if not high - low < 40.0:
-        return high
-    return high + math.log1p(math.exp(low - high))
-
-
 def _built_in(name: str, plus: Operation, logs: bool) -> Semiring:
     semiring = Semiring(plus, add, -math.inf, 0, logs=True) if logs else Semiring(plus, multiply, 0, 1)
     semiring.cache_name = name
     semiring.scaled = not logs
-    semiring.shifted = plus is log_add
+    semiring.shifted = plus is DOUBLE.log_add
     return semiring
 
 
 SUM_PRODUCT = _built_in("SUM_PRODUCT", add, logs=False)
 MAX_PRODUCT = _built_in("MAX_PRODUCT", larger, logs=False)
-LOG_SUM_PRODUCT = _built_in("LOG_SUM_PRODUCT", log_add, logs=True)
+LOG_SUM_PRODUCT = _built_in("LOG_SUM_PRODUCT", DOUBLE.log_add, logs=True)
 LOG_MAX_PRODUCT = _built_in("LOG_MAX_PRODUCT", larger, logs=True)
 
 # Where a scaled run leaves the range of floats, it is redone in this form.

@@ -3,6 +3,7 @@
 import copy
 import math
 import numbers
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, NoReturn, Self
 
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from sumprod.algebra.arrays import Floats, Ints, frozen
 from sumprod.algebra.semirings import Semiring
-from sumprod.errors import ImpossibleEvidenceError, QueryError, TooLargeError
+from sumprod.errors import ConvergenceWarning, ImpossibleEvidenceError, QueryError, TooLargeError
 from sumprod.model.evidence import UNOBSERVED, EvidenceLike, Findings, encode
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import MAX_SCOPE, Factor, FactorGroup
@@ -33,7 +34,10 @@ OnError = Literal["raise", "mark"]
 
 
 class Answer(NamedTuple):
-    """What a method works out, as arrays with a first axis over cases."""
+    """What a method works out, as arrays with a first axis over cases. So are the report's fields, where they vary.
+
+    A method whose total may be -inf for a possible case, as a lower bound may, must set `report.impossible`.
+    """
 
     values: Any  # Numbers, or the positions of states.
     total: Floats  # log Z, or the best log score. It is -inf where the evidence is impossible.
@@ -52,6 +56,8 @@ class Engine:
     """
 
     method: ClassVar[str]
+    # False when a fixed number of rounds was asked for.
+    _warns = True
 
     def __init__(self, model: Graph, *, max_memory: float | str | None = None) -> None:
         model.check()
@@ -209,6 +215,11 @@ class Engine:
     def _reduce(self, semiring: Semiring, findings: Findings, scope: Ints) -> Answer:
         self._cannot("reduce")
 
+    @classmethod
+    def expands(cls, group: FactorGroup) -> bool:
+        """Whether a group, too wide for its table, must be rewritten as small tables over hidden variables."""
+        return False
+
     def _take_new_numbers(self) -> None:
         """Drop whatever was worked out from the old tables."""
 
@@ -262,19 +273,22 @@ class Engine:
         if on_error != "raise" and on_error != "mark":
             raise QueryError(f"on_error is {on_error!r}. It must be 'raise' or 'mark'.")
         report = answer.report
-        if not findings.batched and answer.total[0] > -math.inf:
+        if report.exact and not findings.batched and answer.total[0] > -math.inf and report.solver is None:
             return report
-        impossible = frozen(answer.total == -math.inf)
+        impossible = answer.total == -math.inf if report.impossible is False else np.asarray(report.impossible)
         if impossible.any():
             if on_error == "raise":
                 raise self._impossible(findings, int(impossible.argmax()))
             answer.values[impossible] = math.nan if answer.values.dtype.kind == "f" else -1
-        if not findings.batched:
-            return report._replace(impossible=True)
-        converged, iterations = (
-            np.broadcast_to(each, impossible.shape) for each in (report.converged, report.iterations)
-        )
-        return report._replace(converged=converged, iterations=iterations, impossible=impossible)
+        fields = {"converged": report.converged | impossible, "iterations": report.iterations, "impossible": impossible}
+        fields |= {name: getattr(report, name) for name in ("solver", "residual") if getattr(report, name) is not None}
+        arrays = {name: np.broadcast_to(value, impossible.shape) for name, value in fields.items()}
+        report = report._replace(**{name: each if findings.batched else each.item() for name, each in arrays.items()})
+        if self._warns and not arrays["converged"].all():
+            cases = f" in {np.sum(~arrays['converged']):,} of {len(impossible):,} cases" * findings.batched
+            message = f"{self.method!r} did not converge{cases} within {np.max(report.iterations):,} iterations."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        return report
 
     def _impossible(self, findings: Findings, case: int) -> ImpossibleEvidenceError:
         variables, observed = self._model.variables, findings.observed[case]

@@ -8,6 +8,7 @@ import numpy as np
 from sumprod.algebra.arrays import Ints
 from sumprod.errors import ModelError, QueryError, TooLargeError
 from sumprod.factors import Tables
+from sumprod.factors.forms import Form
 from sumprod.model.variables import Variables
 
 # NumPy arrays have at most 64 axes, and results put two in front of a table's.
@@ -44,6 +45,11 @@ class FactorGroup:
         if self.tables is None:
             raise ModelError(f"{self.name!r} has no table yet.")
         return self.tables
+
+    @property
+    def form(self) -> Form:
+        """The numbers in the form whose message rule is cheapest."""
+        return self.numbers
 
     def with_tables(self, tables: Tables) -> "FactorGroup":
         return FactorGroup(self.position, self.scopes, tables, self.name, self.bulk)

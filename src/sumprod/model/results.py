@@ -17,7 +17,7 @@ from sumprod.model.variables import Selection, Variables
 
 
 class Report(NamedTuple):
-    """How an answer was reached. In a batch, `converged`, `iterations` and `impossible` have an entry a case."""
+    """How an answer was reached. In a batch, all but `method`, `exact` and `bound` have an entry a case."""
 
     method: str
     exact: bool
@@ -25,6 +25,8 @@ class Report(NamedTuple):
     iterations: Any = 1
     bound: Literal["lower", "upper"] | None = None  # What `log_z` is to the true value, if not an estimate.
     impossible: Any = False
+    solver: Any = None  # Which iteration gave the answer, as in "sequential", "damped" or "double loop".
+    residual: Any = None  # How far the method's equations are from holding.
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain Python values."""

@@ -1,0 +1,1 @@
+"""Approximate inference: belief propagation, its tree-reweighted form, mean field and Kikuchi."""
