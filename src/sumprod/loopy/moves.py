@@ -31,13 +31,14 @@ from sumprod.structure.ordering import search_order
 _MOST_TIME, _MOST_TIME_IF_LARGE, _LARGE_MOVE_TIME = 12e9, 4e9, 5e7
 # For a move, for each variable and member of a scope in it, and for each cell of its cliques.
 _MOVE_TIME, _MEMBER_TIME, _CELL_TIME = 6e5, 400.0, 6.0
-_SWEEP_TIME_A_STATE, _TIME_A_CALL = 2.0, 5e7
+_SWEEP_TIME_A_STATE, _CALL_TIME, _TIME_A_CALL = 2.0, 5e4, 5e7
+_LEAST_SWEEPS, _SWEEPS_A_VARIABLE, _MOST_SETTLING_SWEEPS = 30, 100, 10
 _MOST_CELLS, _CELL_GROWTH, _BYTES_A_CELL = 2.0**24, 3.0, 16.0
 _MOST_FITTINGS = 4
 _IDLE_MOVES, _IDLE_ROUNDS = 10, 12
 _TOLERANCE = 1e-9
 
-_BALL, _SUBSET, _NARROW_BANDS, _WIDE_BANDS = _SHAPES = range(4)
+_NARROW_BANDS, _FRINGE, _WIDE_BANDS, _BALL, _SUBSET = _SHAPES = range(5)
 
 
 class Improved(NamedTuple):
@@ -133,13 +134,9 @@ class _Climb:
         return self.time_left <= 0 or _meets(self.best.log_score, self.upper_bound)
 
     def run(self) -> None:
-        if self._cells_of(self.free, self.most_cells) <= self.most_cells:
-            solved = self._solve(self.best.states, self.free)
-            if solved is not None:
-                self._offer(solved)
-                self.best = self.best._replace(optimal=True)
-                return
-        self._descend(self.best.states)
+        if self._solves_whole():
+            return
+        self._descend(self._settled(self.best.states))
         idle_rounds = 0
         while idle_rounds < _IDLE_ROUNDS and not self.is_over:
             before = self.best.log_score
@@ -148,6 +145,18 @@ class _Climb:
                 self.cells = min(self.cells * _CELL_GROWTH, self.most_cells)
                 self._descend(self.best.states)
             idle_rounds = idle_rounds + 1 if _meets(before, self.best.log_score) else 0
+
+    def _solves_whole(self) -> bool:
+        """Take all the free variables as one block, if that costs no more than the work that is left."""
+        if self.move_time > self.time_left:
+            return False
+        affordable = min(self.moves.max_memory / _BYTES_A_CELL, self.time_left / _CELL_TIME / 2)
+        cells = self._cells_of(self.free, affordable)
+        solved = self._solve(self.best.states, self.free) if cells <= affordable else None
+        if solved is not None:
+            self._offer(solved)
+            self.best = self.best._replace(optimal=True)
+        return solved is not None
 
     def _offer(self, states: Ints) -> float:
         """Score an assignment, and keep it unless it is worse than the best."""
@@ -159,7 +168,7 @@ class _Climb:
     def _descend(self, states: Ints) -> None:
         """Make moves of each shape in turn until they stop gaining."""
         log_score, idle_moves, turn = self._offer(states), 0, 0
-        while idle_moves < _IDLE_MOVES and not self.is_over:
+        while idle_moves < _IDLE_MOVES and not self.is_over and self.move_time < self.time_left:
             progress.report("Improving the assignment", 1 - self.time_left / self.time)
             before, moved = log_score, self._solve(states, self._block(turn % len(_SHAPES)))
             if moved is not None:
@@ -203,6 +212,10 @@ class _Climb:
         if shape == _SUBSET:
             return shuffled
         graph, depths = self.scorer.incidence, np.zeros(len(self.live_counts), np.int32)
+        if shape == _FRINGE:
+            # Fixing the variables with many factors cuts most loops, and leaves something near a forest.
+            degrees = np.diff(graph.factor_starts)[shuffled]
+            return shuffled[np.argsort(degrees * self.generator.lognormal(sigma=0.4, size=len(degrees)))]
         walk = breadth_first(graph, first=int(shuffled[0]))
         _measure_depths.sized(self.scorer.time)(graph, walk.order, walk.entered_from, depths)
         if shape != _BALL:
@@ -211,28 +224,42 @@ class _Climb:
             depths = (depths + self.generator.integers(period)) % period
         return shuffled[np.argsort(depths[shuffled], kind="stable")]
 
+    def _sweep(self, states: Ints, temperatures: Floats) -> Floats:
+        """Resample the states in place at each temperature. Gives the losses, as `_resample` does."""
+        scorer, losses, time = self.scorer, np.zeros(len(states)), self.sweep_time * len(temperatures)
+        uniforms = self.generator.random((len(temperatures), len(self.free)))
+        space = (losses, scorer.paths(), np.empty(scorer.graph.sizes.max(initial=1)))
+        _resample.sized(time)(
+            scorer.factors, scorer.incidence, self.log_prior, self.free, temperatures, uniforms, states, *space
+        )
+        self.time_left -= time + _CALL_TIME
+        progress.report("Improving the assignment", 1 - max(self.time_left, 0) / self.time)
+        return losses
+
+    def _settled(self, start: Ints) -> Ints:
+        """Take the gains that single variables offer, which cost far less than moves on blocks."""
+        states = start.copy()
+        for _ in range(_MOST_SETTLING_SWEEPS):
+            before = states.copy()
+            self._sweep(states, np.zeros(1))
+            if self.is_over or np.array_equal(before, states):
+                break
+        return states
+
     def _annealed(self, start: Ints) -> Ints:
         """Heat an assignment to a temperature on the scale of its own losses, and cool it."""
-        scorer, states = self.scorer, start.copy()
-        paths, logs, losses = scorer.paths(), np.empty(scorer.graph.sizes.max()), np.zeros(len(states))
-
-        def sweep(temperatures: Floats) -> None:
-            time = self.sweep_time * len(temperatures)
-            uniforms = self.generator.random((len(temperatures), len(self.free)))
-            arrays = (self.free, temperatures, uniforms, states, losses, paths, logs)
-            _resample.sized(time)(scorer.factors, scorer.incidence, self.log_prior, *arrays)
-            self.time_left -= time
-
-        sweep(np.zeros(1))
-        felt = losses[(losses > 0) & (losses < math.inf)]
-        if len(felt) and self.time_left > 0:
+        states = start.copy()
+        losses = self._sweep(states, np.zeros(1))
+        felt = losses[(losses > _TOLERANCE) & (losses < math.inf)]
+        time = min(self.time / 40, self.time_left, _SWEEPS_A_VARIABLE * len(self.free) * self.sweep_time)
+        sweeps = int(time / self.sweep_time)
+        # Too quick a cooling loses more than moves could win back.
+        if len(felt) and sweeps >= _LEAST_SWEEPS:
             hottest = np.quantile(felt, self.generator.uniform(0.1, 0.9)) * self.generator.uniform(0.2, 1.0)
-            time = min(self.time / 40, 300 * len(self.free) * self.sweep_time)
-            temperatures = np.geomspace(hottest, min(hottest / 20, felt.min()), math.ceil(time / self.sweep_time))
+            temperatures = np.geomspace(hottest, min(hottest / 20, felt.min()), sweeps)
             for part in np.array_split(temperatures, math.ceil(time / _TIME_A_CALL)):
-                progress.report("Improving the assignment", 1 - max(self.time_left, 0) / self.time)
-                sweep(part)
-        return states
+                self._sweep(states, part)
+        return self._settled(states)
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The scores of assignments, from every factor's numbers in its own form: no table is built for a band or a chain."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -85,12 +85,13 @@ def _flattened(model: Graph) -> Factors:
     rules, memory_counts, counts, arities, row_counts, row_lengths = np.array(facts, np.int64).reshape(-1, 6).T.copy()
     group_of = np.arange(len(groups), dtype=np.int32).repeat(counts)
     own_rows = (np.arange(len(group_of)) - starts_of(counts)[group_of]) * (row_counts > 1)[group_of]
+    first_logs: Any = starts_of(row_counts * row_lengths)[group_of] + own_rows * row_lengths[group_of]
     return Factors(
         model.variables.state_starts.copy(),
         starts_of(arities.repeat(counts)),
         np.concatenate([np.empty(0, np.int32), *(group.scopes for group in groups)], axis=None),
         group_of,
-        starts_of(row_counts * row_lengths)[group_of] + own_rows * row_lengths[group_of],
+        first_logs,
         np.concatenate(logs, axis=None),
         rules,
         row_lengths,
