@@ -151,6 +151,18 @@ def test_new_tables_need_no_new_plan(monkeypatch):
     assert changed.log_z({3: 0, 6: 1}) == -math.inf
 
 
+def test_an_engine_and_its_twin_leave_each_other_alone(jit):
+    graph = sp.FactorGraph()
+    pairs = graph.add_factors(sp.grid_edges(graph.add_variables("x", 6, 2)), table=[[3, 1], [1, 2]])
+    parent = sp.infer(graph)
+    twin = parent.with_log_tables({pairs[0]: np.zeros((2, 2))})
+    for engine in (parent, twin, parent, twin):
+        oracle = sp.infer(engine.model, "enumerate")
+        assert engine.map().log_score == pytest.approx(oracle.map().log_score)
+        assert_allclose(engine.max_marginals().to_numpy(), oracle.max_marginals().to_numpy())
+        assert_allclose(engine.marginals().to_numpy(), oracle.marginals().to_numpy())
+
+
 def test_a_batch_names_or_marks_its_impossible_case():
     net = sp.BayesianNetwork()
     net.add("a", 2, table=[1, 0])

@@ -53,6 +53,7 @@ class Blueprint(NamedTuple):
     workspace_cells: float
     constant_cells: float
     operations: float
+    shared: bool = False  # Whether several programs are loaded from it.
 
     @property
     def memory(self) -> float:
@@ -79,7 +80,8 @@ class Planner:
     def general(self, trace: bool) -> Blueprint:
         """The plan that serves any evidence, for all marginals or for a trace."""
         if trace not in self._general:
-            self._general[trace] = self.blueprint(self.whole, TRACE if trace else MARGINALS, self.general_ordering)
+            blueprint = self.blueprint(self.whole, TRACE if trace else MARGINALS, self.general_ordering)
+            self._general[trace] = blueprint._replace(shared=True)
         return self._general[trace]
 
     def ordering(self, fit: Fit, runs: float) -> Ordering:

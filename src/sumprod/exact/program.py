@@ -41,6 +41,9 @@ def load(semiring: Semiring, plan: Blueprint, tables: FlatTables, values: Values
     """
     tree = plan.tree
     assert tree is not None
+    if plan.shared:
+        # Loading writes where each constant lies, which depends on the tables that this model's factors share.
+        tree = tree._replace(tensors=tree.tensors.copy())
     leaves = len(tree.tensors) - len(tree.contractions)
     constants, bounds = np.empty(int(plan.constant_cells)), np.zeros(leaves, BOUNDS)
     source = _Source(plan.fit, plan.variables, plan.ordering.order, tables.table_of, tables.starts, *values)
