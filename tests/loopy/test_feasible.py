@@ -62,6 +62,31 @@ def test_tight_constraints_agree_with_enumeration(jit, monkeypatch):
         check_against_enumeration(graph, None, rng)
 
 
+def random_kinds(rng):
+    """Chains and bands, with enough constraints that many such models are impossible."""
+    graph, kinds = sp.FactorGraph(), sp.factors
+    bits, labels = graph.add_variables("bit", shape=7, states=2), graph.add_variables("label", shape=3, states=4)
+    noisy = kinds.NoisyOr(rng.choice([0, 0.3, 1], 3), leak=rng.choice([0, 0.1]))
+    for kind in (kinds.Parity(odd=True), kinds.Parity(), kinds.Or(), kinds.And(), noisy):
+        graph.add_factors([rng.permutation(bits)[:4] for _ in range(rng.integers(1, 3))], kind)
+    graph.add_factors(sp.grid_edges(labels), kinds.TruncatedLinear(weight=rng.random(2), cap=2))
+    allowed = np.unique(rng.integers(0, [4, 2, 4], (12, 3)), axis=0)
+    graph.add_factor([labels[0], bits[0], labels[2]], kinds.Allowed(allowed, rng.normal(size=len(allowed))))
+    return graph
+
+
+def test_kinds_agree_with_enumeration(jit):
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        check_against_enumeration(random_kinds(rng), None, rng)
+
+
+def test_a_wide_parity_check_needs_no_table():
+    graph = sp.FactorGraph()
+    graph.add_factor(graph.add_variables("bit", shape=500, states=2), sp.factors.Parity(odd=True))
+    assert FeasibleSearch(graph).find(np.zeros(1000), np.zeros(1000)).states.sum() % 2 == 1
+
+
 def test_a_spent_budget_is_no_proof(monkeypatch):
     graph, flat = colouring(list(itertools.combinations(range(8), 2)), 7)
     assert FeasibleSearch(graph).find(flat, flat) == (None, True)

@@ -84,10 +84,9 @@ class FeasibleSearch:
     def __init__(self, model: Graph) -> None:
         self.scorer = Scorer(model)
         factors = self.scorer.factors
-        zeros, lengths = np.flatnonzero(factors.logs == -math.inf), factors.row_lengths[factors.group_of]
-        has_zero = zeros.searchsorted(factors.first_logs + lengths) > zeros.searchsorted(factors.first_logs)
+        lengths = factors.row_lengths[factors.group_of]
         # A chain is also zero wherever it has no path.
-        self._constrains = has_zero | (factors.rules == CHAIN)[factors.group_of]
+        self._constrains = self.scorer.has_zero | (factors.rules == CHAIN)[factors.group_of]
         constrained = factors.members[self._constrains.repeat(np.diff(factors.starts))]
         self._is_constrained = np.bincount(constrained, minlength=len(model.variables)) > 0
         self._pass_steps = self.scorer.time + float(factors.state_starts[-1] + lengths[self._constrains].sum())

@@ -19,6 +19,9 @@ import numpy as np
 from sumprod.algebra.arrays import Floats, Ints
 from sumprod.errors import QueryError, TooLargeError
 from sumprod.exact.engine import ExactEngine
+from sumprod.exact.fitting import Fit, Zeros, fit_to, whole
+from sumprod.exact.planning import NOTHING
+from sumprod.loopy.families import TABLE
 from sumprod.loopy.scoring import Factors, Scorer, add_conditional, state_count
 from sumprod.model.engine import Engine
 from sumprod.model.evidence import UNOBSERVED, Findings
@@ -33,6 +36,7 @@ _MOST_TIME, _MOST_TIME_IF_LARGE, _LARGE_MOVE_TIME = 12e9, 4e9, 5e7
 _MOVE_TIME, _MEMBER_TIME, _CELL_TIME = 6e5, 400.0, 6.0
 _SWEEP_TIME_A_STATE, _CALL_TIME, _TIME_A_CALL = 2.0, 5e4, 5e7
 _LEAST_SWEEPS, _SWEEPS_A_VARIABLE, _MOST_SETTLING_SWEEPS = 30, 100, 10
+_ANNEALING_SHARE, _MOST_SWEEP_SHARE = 0.025, 0.25
 _MOST_CELLS, _CELL_GROWTH, _BYTES_A_CELL = 2.0**24, 3.0, 16.0
 _MOST_FITTINGS = 4
 _IDLE_MOVES, _IDLE_ROUNDS = 10, 12
@@ -74,6 +78,22 @@ class BlockMoves:
     def engine(self) -> Engine:
         return ExactEngine(self._model, max_memory=self.max_memory)
 
+    @functools.cached_property
+    def _zeros(self) -> tuple[Fit, Zeros] | None:
+        """What it takes to drop the states that zeros in tables rule out, if there are any."""
+        scorer, factors = self.scorer, self.scorer.factors
+        narrows = scorer.has_zero & (factors.rules == TABLE)[factors.group_of]
+        if not narrows.any():
+            return None
+        starts, first_users, table_of = np.unique(factors.first_logs, return_index=True, return_inverse=True)
+        zeros = Zeros(table_of, np.append(starts, len(factors.logs)), narrows[first_users], factors.logs > -math.inf)
+        return whole(scorer.graph, factors.state_starts), zeros
+
+    def sizes_given(self, observed: Ints) -> Ints:
+        """Each variable's live states as the exact engine will count them. Fixing one may fix many through zeros."""
+        fit = None if self._zeros is None else fit_to(self._zeros[0], observed, self._zeros[1], NOTHING, NOTHING)
+        return np.where(observed[0] == UNOBSERVED, self.scorer.graph.sizes, 1) if fit is None else fit.graph.sizes
+
     def improve(
         self, findings: Findings, log_prior: Floats, states: Ints, upper_bound: float, effort: float = 1.0
     ) -> Improved:
@@ -104,6 +124,13 @@ def _meets(log_score: float, bound: float) -> bool:
     return bound < math.inf and log_score >= bound - _TOLERANCE * max(1.0, abs(bound))
 
 
+def _fixed_outside(block: Ints, states: Ints) -> Ints:
+    """One case's row of observed states."""
+    observed = states[np.newaxis].copy()
+    observed[0, block] = UNOBSERVED
+    return observed
+
+
 class _Climb:
     """One call of `improve`: the best so far, the work that is left, and the size that suits each shape."""
 
@@ -122,12 +149,15 @@ class _Climb:
         self.live_counts = np.add.reduceat(log_prior > -math.inf, state_starts[:-1], dtype=np.int32)
         self.free = np.flatnonzero(self.live_counts > 1)
         self.move_time = _MOVE_TIME + _MEMBER_TIME * (len(graph.sizes) + len(graph.members))
-        self.sweep_time = self.scorer.time + _SWEEP_TIME_A_STATE * float(graph.sizes[graph.members].sum())
+        # A chain is read from end to end for each state of each of its variables.
+        readings = graph.sizes[graph.members] * (1.0 + 2 * self.scorer.move_counts.repeat(np.diff(graph.starts)))
+        self.sweep_time = self.scorer.time + _SWEEP_TIME_A_STATE * float(readings.sum())
         self.time = self.time_left = effort * (_MOST_TIME if self.move_time < _LARGE_MOVE_TIME else _MOST_TIME_IF_LARGE)
         self.most_cells = min(_MOST_CELLS, moves.max_memory / _BYTES_A_CELL, self.time / _CELL_TIME)
         # At first a move spends as long on its cliques as on its plan.
         self.cells = min(self.move_time / _CELL_TIME, self.most_cells)
-        self.block_sizes = [0.3 * len(self.free)] * len(_SHAPES)
+        # The variables in a block for each one left out, which suits tiny blocks and nearly whole ones alike.
+        self.odds = [0.5] * len(_SHAPES)
 
     @property
     def is_over(self) -> bool:
@@ -150,9 +180,10 @@ class _Climb:
         """Take all the free variables as one block, if that costs no more than the work that is left."""
         if self.move_time > self.time_left:
             return False
+        observed = _fixed_outside(self.free, self.best.states)
         affordable = min(self.moves.max_memory / _BYTES_A_CELL, self.time_left / _CELL_TIME / 2)
-        cells = self._cells_of(self.free, affordable)
-        solved = self._solve(self.best.states, self.free) if cells <= affordable else None
+        cells = self._cells_of(observed, affordable)
+        solved = self._solve(observed) if cells <= affordable else None
         if solved is not None:
             self._offer(solved)
             self.best = self.best._replace(optimal=True)
@@ -170,15 +201,13 @@ class _Climb:
         log_score, idle_moves, turn = self._offer(states), 0, 0
         while idle_moves < _IDLE_MOVES and not self.is_over and self.move_time < self.time_left:
             progress.report("Improving the assignment", 1 - self.time_left / self.time)
-            before, moved = log_score, self._solve(states, self._block(turn % len(_SHAPES)))
+            before, moved = log_score, self._solve(self._block(turn % len(_SHAPES), states))
             if moved is not None:
                 states, log_score = moved, self._offer(moved)
             idle_moves, turn = idle_moves + 1 if _meets(before, log_score) else 0, turn + 1
 
-    def _solve(self, states: Ints, block: Ints) -> Ints | None:
-        """The best assignment that differs from this one only in the block, or None if there is no room."""
-        observed = states[np.newaxis].copy()
-        observed[0, block] = UNOBSERVED
+    def _solve(self, observed: Ints) -> Ints | None:
+        """The best assignment that agrees with the fixed states, or None if there is no room to find it."""
         self.time_left -= self.move_time
         try:
             answer, _ = self.moves.engine._map(self.findings._replace(observed=observed))
@@ -187,25 +216,24 @@ class _Climb:
             return None
         return answer.values[0] if answer.total[0] > -math.inf else None
 
-    def _cells_of(self, block: Ints, give_up: float) -> float:
-        sizes = np.ones_like(self.live_counts)
-        sizes[block] = self.live_counts[block]
-        self.time_left -= self.move_time / 4
+    def _cells_of(self, observed: Ints, give_up: float) -> float:
+        sizes = np.minimum(self.moves.sizes_given(observed), self.live_counts)
+        self.time_left -= self.move_time / 3
         return search_order(self.scorer.graph._replace(sizes=sizes), runs=0, give_up=give_up).cells
 
-    def _block(self, shape: int) -> Ints:
-        """As much of a new ranking as the budget allows. What fitted guides the next block of this shape."""
+    def _block(self, shape: int, states: Ints) -> Ints:
+        """Fix all but as much of a new ranking as the budget allows. What fitted guides this shape's next block."""
         ranking = self._ranking(shape)
         for attempt in range(_MOST_FITTINGS):
-            block = ranking[: math.ceil(self.block_sizes[shape])]
-            cells = self._cells_of(block, self.cells)
+            odds = self.odds[shape]
+            observed = _fixed_outside(ranking[: math.ceil(len(ranking) * odds / (1 + odds))], states)
+            cells = self._cells_of(observed, self.cells)
             if cells <= self.cells:
-                growth = 1.15 if cells < self.cells / 4 else 1.03
-                self.block_sizes[shape] = min(self.block_sizes[shape] * growth, len(ranking))
+                self.odds[shape] = min(odds * (1.3 if cells < self.cells / 4 else 1.05), len(ranking))
                 self.time_left -= _CELL_TIME * cells
-                return block
-            self.block_sizes[shape] *= 0.9 ** (2**attempt)
-        return ranking[:1]
+                return observed
+            self.odds[shape] *= 0.85 ** (2**attempt)
+        return _fixed_outside(ranking[:1], states)
 
     def _ranking(self, shape: int) -> Ints:
         shuffled = self.generator.permutation(self.free)
@@ -227,6 +255,8 @@ class _Climb:
     def _sweep(self, states: Ints, temperatures: Floats) -> Floats:
         """Resample the states in place at each temperature. Gives the losses, as `_resample` does."""
         scorer, losses, time = self.scorer, np.zeros(len(states)), self.sweep_time * len(temperatures)
+        if self.sweep_time > _MOST_SWEEP_SHARE * self.time:
+            return losses
         uniforms = self.generator.random((len(temperatures), len(self.free)))
         space = (losses, scorer.paths(), np.empty(scorer.graph.sizes.max(initial=1)))
         _resample.sized(time)(
@@ -251,7 +281,7 @@ class _Climb:
         states = start.copy()
         losses = self._sweep(states, np.zeros(1))
         felt = losses[(losses > _TOLERANCE) & (losses < math.inf)]
-        time = min(self.time / 40, self.time_left, _SWEEPS_A_VARIABLE * len(self.free) * self.sweep_time)
+        time = min(_ANNEALING_SHARE * self.time, self.time_left, _SWEEPS_A_VARIABLE * len(self.free) * self.sweep_time)
         sweeps = int(time / self.sweep_time)
         # Too quick a cooling loses more than moves could win back.
         if len(felt) and sweeps >= _LEAST_SWEEPS:

@@ -1,11 +1,12 @@
 """The scores of assignments, from every factor's numbers in its own form: no table is built for a band or a chain."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints, starts_of
+from sumprod.algebra.arrays import Flags, Floats, Ints, starts_of
 from sumprod.factors.forms import Band, Chain
 from sumprod.loopy.families import BAND, CHAIN, TABLE
 from sumprod.model.graphs import Graph
@@ -49,9 +50,20 @@ class Scorer:
         starts, members = self.factors.starts, self.factors.members
         self.graph = Hypergraph(model.variables.counts.copy(), starts, members, np.arange(len(starts) - 1))
         self.incidence = incidence_of(self.graph)
-        chain_moves = np.diff(self.factors.first_moves)[self.factors.group_of].sum()
+        # For each factor. Only a chain has any.
+        self.move_counts = np.diff(self.factors.first_moves)[self.factors.group_of]
         # Estimated nanoseconds to read every factor once.
-        self.time = 8.0 * (len(self.graph.sizes) + len(members) + float(chain_moves))
+        self.time = 8.0 * (len(self.graph.sizes) + len(members) + float(self.move_counts.sum()))
+
+    @functools.cached_property
+    def has_zero(self) -> Flags:
+        """Which factors have `-inf` among their logs."""
+        factors = self.factors
+        zeros, ends = (
+            np.flatnonzero(factors.logs == -math.inf),
+            factors.first_logs + factors.row_lengths[factors.group_of],
+        )
+        return zeros.searchsorted(ends) > zeros.searchsorted(factors.first_logs)
 
     def paths(self) -> Floats:
         """Working space for the recursion along any one chain."""
