@@ -21,7 +21,7 @@ from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.engine import Engine
 from sumprod.model.evidence import Evidence
 from sumprod.model.graphs import FactorGraph, Graph, Info, MarkovNetwork
-from sumprod.model.groups import FactorGroup, grid_edges
+from sumprod.model.groups import FactorGroup, RaggedGroup, grid_edges
 from sumprod.model.results import Assignment, Best, MaxMarginals, Posterior, Report
 from sumprod.model.states import Intervals
 from sumprod.model.table import Table
@@ -47,6 +47,7 @@ __all__ = [
     "ModelError",
     "Posterior",
     "QueryError",
+    "RaggedGroup",
     "Report",
     "Semiring",
     "SumprodError",

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from sumprod.errors import QueryError, listing
 from sumprod.model.engine import Engine
+from sumprod.model.expansion import engine_for
 from sumprod.model.graphs import Graph
 
 if TYPE_CHECKING:
@@ -16,6 +17,10 @@ if TYPE_CHECKING:
 METHODS = {
     "exact": "sumprod.exact.engine.ExactEngine",
     "enumerate": "sumprod.exact.enumeration.EnumerationEngine",
+    "bp": "sumprod.loopy.propagation.PropagationEngine",
+    "trw": "sumprod.loopy.reweighted.ReweightedEngine",
+    "mean-field": "sumprod.loopy.mean_field.MeanFieldEngine",
+    "kikuchi": "sumprod.loopy.kikuchi.KikuchiEngine",
 }
 
 
@@ -31,10 +36,14 @@ def infer(model: Graph, method: str = "exact", **options: Any) -> Engine:
     model
         A `FactorGraph`, `BayesianNetwork` or `MarkovNetwork`.
     method
-        "exact", or "enumerate" to score every assignment of a small model.
+        "exact", or "enumerate" to score every assignment of a small model. Four more approximate: "bp" (loopy belief
+        propagation), "trw" (tree-reweighted, with an upper bound), "mean-field" (with a lower bound on log Z), and
+        "kikuchi" (generalised belief propagation).
     **options
         `max_memory`: bytes, or a size such as "2GB". The default is half of what the process may use.
         `order`: for "exact", all the variables in the order in which to eliminate them.
+        `max_iterations`, `tolerance`: for the four that approximate.
+        `schedule` ("parallel" or "sequential"), `damping`, `precision`: for "bp" and "trw".
 
     Examples
     --------
@@ -54,7 +63,7 @@ def infer(model: Graph, method: str = "exact", **options: Any) -> Engine:
         known = list(inspect.signature(engine).parameters)[1:]
         for name in sorted(options.keys() - known):
             raise QueryError(f"The method {method!r} has no option {name!r}. Its options are {listing(known)}.")
-    return engine(model, **options)
+    return engine_for(engine, model, **options)
 
 
 @functools.cache

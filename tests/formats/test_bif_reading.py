@@ -56,7 +56,7 @@ def test_every_spelling_gives_the_same_network(read, spelling):
     assert net.table("crop").tolist() == CROP_TABLE
     for group in net.factors:
         assert group.scopes.dtype == np.int32 and not group.scopes.flags.writeable
-        assert group.tables.values.flags.c_contiguous and not group.tables.values.flags.writeable
+        assert group.numbers.values.flags.c_contiguous and not group.numbers.values.flags.writeable
 
 
 @pytest.mark.parametrize("name", ["very low", "property", "table", "<5", "a/b", "x[1]"])

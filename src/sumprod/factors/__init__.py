@@ -1,5 +1,26 @@
-"""The kinds of factor."""
+"""The kinds of factor, and the three ways to state a new one."""
 
+from sumprod.factors.allowed import Allowed
+from sumprod.factors.kinds import Kind, band, table
+from sumprod.factors.logic import And, Or, Parity
+from sumprod.factors.machines import chain
+from sumprod.factors.metrics import Potts, TruncatedLinear, TruncatedQuadratic
+from sumprod.factors.noisy import NoisyMax, NoisyOr
 from sumprod.factors.tables import Tables
 
-__all__ = ["Tables"]
+__all__ = [
+    "Allowed",
+    "And",
+    "Kind",
+    "NoisyMax",
+    "NoisyOr",
+    "Or",
+    "Parity",
+    "Potts",
+    "Tables",
+    "TruncatedLinear",
+    "TruncatedQuadratic",
+    "band",
+    "chain",
+    "table",
+]

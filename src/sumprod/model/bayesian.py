@@ -1,37 +1,20 @@
 """Bayesian networks: one conditional table for each variable, and no directed cycle."""
 
 from collections.abc import Callable, Mapping
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sumprod.algebra.arrays import Floats, Ints, frozen, log_sum, starts_of
+from sumprod.algebra.arrays import Ints, frozen, log_sum, starts_of
 from sumprod.errors import ModelError, listing
-from sumprod.factors.tables import Tables, checked_tables
-from sumprod.model.graphs import FactorGraph, Graph
-from sumprod.model.groups import MAX_SCOPE, Factor, FactorGroup, GroupMember, table_shape
+from sumprod.factors.forms import Chain, Form
+from sumprod.factors.kinds import Kind, checked_form
+from sumprod.factors.tables import Tables, checked_tables, rescale_rows
+from sumprod.model.graphs import FactorGraph, Graph, table_or_kind
+from sumprod.model.groups import MAX_SCOPE, Factor, FactorGroup, GroupMember, RaggedGroup, scope_shape, table_shape
 from sumprod.model.states import StatesLike, as_states
 from sumprod.model.variables import Selection, Variable
-
-ROW_TOLERANCE = 0.02
-_EPSILON = float(np.finfo(np.float64).eps)
-
-
-def rescale_rows(values: Floats, lengths: Ints, describe_row: Callable[[int], str]) -> Floats:
-    """Make each row of non-negative numbers sum to one, or refuse a row that is more than 2% off.
-
-    The rows, of the given lengths, lie end to end in `values`. A row that is right to rounding is left
-    exactly as it is, so that writing a model and reading it again changes no number.
-    """
-    with np.errstate(over="ignore"):
-        sums = np.add.reduceat(values, starts_of(lengths)[:-1])
-    errors = np.abs(sums - 1)
-    if errors.max(initial=0) > ROW_TOLERANCE + 1e-12:
-        row = int(np.argmax(errors > ROW_TOLERANCE + 1e-12))
-        raise ModelError(f"The probabilities of {describe_row(row)} sum to {sums[row]:.6g}, not to 1.")
-    sums[errors <= _EPSILON * lengths] = 1.0
-    return values / np.repeat(sums, lengths)
 
 
 class BayesianNetwork(Graph):
@@ -56,7 +39,13 @@ class BayesianNetwork(Graph):
         self._order: Ints | None = None
 
     def add(
-        self, name: object, states: StatesLike, parents: Selection = (), table: ArrayLike | None = None
+        self,
+        name: object,
+        states: StatesLike,
+        parents: Selection = (),
+        table: ArrayLike | Kind | None = None,
+        *,
+        kind: Kind | None = None,
     ) -> FactorGroup:
         """Add a variable whose parents exist already, and give the handle of its table.
 
@@ -67,36 +56,61 @@ class BayesianNetwork(Graph):
         table
             Probabilities with the axes `parents..., child`. A row within 2% of one is rescaled.
             With no table, the network is a structure that cannot be queried yet.
+        kind
+            In place of a table, a kind that is a distribution of its last variable, such as `NoisyOr`.
         """
-        declared, ids = as_states(states, str(name)), self._parent_ids(parents)
-        shape = (*table_shape(ids[np.newaxis], self.variables, repr(name)), declared.count)
-        tables = self._conditional(table, shape, None, ids[np.newaxis], lambda _: str(name))
-        scope = np.array([[*ids.tolist(), self.add_variable(name, declared)]], np.int32)
-        return self.add_checked(frozen(scope), tables, str(name), bulk=False)
+        values, kind = table_or_kind(table, kind)
+        declared, ids = as_states(states, str(name)), self._parent_ids(parents, kind)[np.newaxis]
+        shape = (*scope_shape(ids, self.variables, repr(name)), declared.count)
+        if kind is None:
+            form: Form | None = self._conditional(values, shape, None, ids, lambda _: str(name))
+        else:
+            form = self._conditional_form(checked_form(kind, shape, 1, repr(name)), kind, ids, lambda _: str(name))
+        scope = np.array([[*ids[0].tolist(), self.add_variable(name, declared)]], np.int32)
+        return self.add_checked(frozen(scope), form, str(name), False, kind)
 
-    def add_table(self, child: Variable, parents: Selection = (), table: ArrayLike | None = None) -> FactorGroup:
-        """Give parents and a table to a variable that `add_variable` or `add_variables` declared."""
-        scope = np.array([[*self._parent_ids(parents).tolist(), self.variables.find(child)]])
-        return self._add_families(scope, table, self.variables[scope[0, -1]], bulk=False)
+    def add_table(
+        self,
+        child: Variable,
+        parents: Selection = (),
+        table: ArrayLike | Kind | None = None,
+        *,
+        kind: Kind | None = None,
+    ) -> FactorGroup:
+        """Give parents, and a table or a kind, to a variable that `add_variable` or `add_variables` declared."""
+        values, kind = table_or_kind(table, kind)
+        scope = np.array([[*self._parent_ids(parents, kind).tolist(), self.variables.find(child)]])
+        return self._add_families(scope, values, kind, self.variables[scope[0, -1]], bulk=False)
 
     def add_tables(
         self,
         children: Selection,
         parents: Selection | None = None,
-        table: ArrayLike | None = None,
+        table: ArrayLike | Kind | None = None,
         *,
+        kind: Kind | None = None,
         name: str | None = None,
-    ) -> FactorGroup:
-        """Do `add_table` in bulk. `parents` has an entry or a row for each child, and `table` is one each or shared."""
-        ids = self.variables.select(children)
-        parent_ids = np.empty((*ids.shape, 0), np.int64) if parents is None else self.variables.select(parents)
+    ) -> Any:
+        """Do `add_table` in bulk. `parents` has an entry or a row for each child, and `table` is one each or shared.
+
+        The handle is a `FactorGroup`. With a kind the rows may differ in length, and it is then a `RaggedGroup`.
+        """
+        values, kind = table_or_kind(table, kind)
+        ids, read = self.variables.select(children), self.variables.select if kind is None else self._rows
+        parent_ids = np.empty((*ids.shape, 0), np.int64) if parents is None else read(parents)
+        if isinstance(parent_ids, list):
+            assert kind is not None
+            if len(parent_ids) != ids.size:
+                raise ModelError(f"There are {ids.size:,} children, but {len(parent_ids):,} rows of parents.")
+            self._check_bare(ids.ravel())
+            return self._add_ragged(list(map(np.append, parent_ids, ids.ravel())), kind, name, "the families")
         if ids.size == 0 or ids.shape not in (parent_ids.shape, parent_ids.shape[:-1]):
             raise ModelError(
                 f"There must be children, and a parent or a row of parents for each, but the children have "
                 f"shape {ids.shape} and the parents {parent_ids.shape}."
             )
         scopes = np.column_stack([parent_ids.reshape(ids.size, -1), ids.ravel()])
-        return self._add_families(scopes, table, name, bulk=True)
+        return self._add_families(scopes, values, kind, name, bulk=True)
 
     def parents(self, variable: Variable) -> list[str]:
         """The names of a variable's parents, in the order of its table's axes."""
@@ -124,7 +138,7 @@ class BayesianNetwork(Graph):
         return [(self.variables[parent], self.variables[child]) for parent, child in self.edge_ids().tolist()]
 
     def factor(self, factor: Factor | Variable) -> FactorGroup | GroupMember:
-        if isinstance(factor, FactorGroup | GroupMember) or factor in self._group_names:
+        if isinstance(factor, FactorGroup | GroupMember | RaggedGroup) or factor in self._group_names:
             return super().factor(factor)  # type: ignore[arg-type]
         child = self.variables.find(factor)
         position, row = self._index()[child].tolist()
@@ -140,9 +154,9 @@ class BayesianNetwork(Graph):
         return self._order
 
     def check(self) -> None:
-        if self.factor_count < len(self.variables) or any(group.tables is None for group in self._groups):
+        if self.factor_count < len(self.variables) or any(group.stated is None for group in self._groups):
             bare = [self.variables[child] for child in np.flatnonzero(self._index()[:, 0] < 0)[:1000]]
-            bare += [self.variables[group.scopes[0, -1]] for group in self._groups if group.tables is None]
+            bare += [self.variables[group.scopes[0, -1]] for group in self._groups if group.stated is None]
             raise ModelError(f"These variables have no table yet: {listing(bare)}.")
         self.topological_order()
 
@@ -157,9 +171,11 @@ class BayesianNetwork(Graph):
         twin._order = self._order
         return twin
 
-    def add_checked(self, scopes: Ints, tables: Tables | None, name: str | None, bulk: bool) -> FactorGroup:
+    def add_checked(
+        self, scopes: Ints, form: Form | None, name: str | None, bulk: bool, kind: Kind | None = None
+    ) -> FactorGroup:
         self._order = None
-        return super().add_checked(scopes, tables, name, bulk)
+        return super().add_checked(scopes, form, name, bulk, kind)
 
     def describe_row(self, child: str, parents: Ints, row: int) -> str:
         """Name a row of a table for a message, as in `'wet' given rain=no`."""
@@ -171,26 +187,45 @@ class BayesianNetwork(Graph):
         ]
         return f"{child!r} given {', '.join(given)}" if given else repr(child)
 
-    def _parent_ids(self, parents: Selection) -> Ints:
+    def _parent_ids(self, parents: Selection, kind: Kind | None) -> Ints:
         if isinstance(parents, set | frozenset):
             raise ModelError("Parents must be a list, since their order is the order of the table's axes.")
         ids = self.variables.select(parents).ravel()
-        if len(ids) >= MAX_SCOPE:
-            raise ModelError(f"A variable may have {MAX_SCOPE - 1} parents, not {len(ids)}.")
+        if len(ids) >= MAX_SCOPE and kind is None:
+            raise ModelError(f"A variable with a table may have {MAX_SCOPE - 1} parents, not {len(ids)}.")
         return ids
 
-    def _add_families(self, scopes: Ints, table: ArrayLike | None, name: str | None, bulk: bool) -> FactorGroup:
-        children = scopes[:, -1]
+    def _check_bare(self, children: Ints) -> None:
         ordered = np.sort(children)
         for child in (
             *children[self._index()[children, 0] >= 0][:1],
             *ordered[1:][ordered[1:] == ordered[:-1]][:1],
         ):
             raise ModelError(f"{self.variables[child]!r} cannot have two tables.")
-        shape = table_shape(scopes, self.variables, repr(name or self.variables[children[0]]))
+
+    def _add_families(
+        self, scopes: Ints, table: ArrayLike | None, kind: Kind | None, name: str | None, bulk: bool
+    ) -> FactorGroup:
+        children = scopes[:, -1]
+        self._check_bare(children)
+        owner = repr(name or self.variables[children[0]])
+        if kind is not None:
+            return self._add_kind(scopes, kind, name, bulk, owner)
+        shape = table_shape(scopes, self.variables, owner)
         count = len(scopes) if bulk else None
         tables = self._conditional(table, shape, count, scopes[:, :-1], lambda row: self.variables[children[row]])
         return self.add_checked(frozen(scopes.astype(np.int32)), tables, name, bulk)
+
+    def _form(self, kind: Kind, scopes: Ints, owner: str, rows: Ints, count: int) -> Form:
+        form = super()._form(kind, scopes, owner, rows, count)
+        return self._conditional_form(form, kind, scopes[:, :-1], lambda row: self.variables[scopes[row, -1]])
+
+    def _conditional_form(self, form: Form, kind: Kind, parents: Ints, child_name: Callable[[int], str]) -> Form | Any:
+        """A kind's own form if its links show it to be a distribution of the child, or else its checked table."""
+        if isinstance(form, Chain) and form.is_conditional():
+            return form
+        values = FactorGroup(0, np.pad(parents, [(0, 0), (0, 1)]), form, child_name(0), True, kind).numbers.potentials()
+        return self._conditional(values, form.shape, len(values), parents, child_name)
 
     def _conditional(
         self,

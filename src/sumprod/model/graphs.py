@@ -1,16 +1,18 @@
 """What every kind of graph shares, and the two undirected kinds."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sumprod.algebra.arrays import Floats, Ints, frozen
 from sumprod.errors import ModelError, QueryError, UnknownNameError, listing
+from sumprod.factors.forms import Form
+from sumprod.factors.kinds import Kind, checked_form, of_rows
 from sumprod.factors.tables import Tables, checked_tables
-from sumprod.model.groups import Factor, FactorGroup, GroupMember, table_shape
+from sumprod.model.groups import MAX_SCOPE, Factor, FactorGroup, GroupMember, RaggedGroup, scope_shape, table_shape
 from sumprod.model.states import Intervals, StatesLike
 from sumprod.model.variables import Selection, Variable, Variables
 
@@ -101,6 +103,8 @@ class Graph:
             return self._own(factor.group)[factor.row]
         if isinstance(factor, FactorGroup):
             return self._own(factor)
+        if isinstance(factor, RaggedGroup):
+            raise QueryError(f"{factor} have no one shape. Give one of them, as [row], or one of their .groups.")
         if factor not in self._group_names:
             known = listing(list(self._group_names))
             raise UnknownNameError(f"There is no factor {factor!r}. Give a handle, or one of these names: {known}.")
@@ -143,13 +147,13 @@ class Graph:
         twin = self.copy()
         for factor, log_table in log_tables.items():
             group, row = twin.locate(factor)
-            shape, owner = group.numbers.shape, repr(group)
+            shape, owner = group.shape, repr(group)
             tables = checked_tables(None, log_table, shape, len(group) if row is None else None, owner)
             if row is not None and group.bulk:
                 logs = twin.log_table(group).copy()
                 logs[row] = tables.values[0]
                 tables = Tables(frozen(logs), logs=True)
-            twin._groups[group.position] = group.with_tables(tables)
+            twin.replace_checked(group.with_tables(tables))
         return twin
 
     def _copy_into(self, twin: AnyGraph) -> AnyGraph:
@@ -166,15 +170,15 @@ class Graph:
 
     def _numbers(self, factor: Factor, logs: bool) -> Floats:
         group, row = self.locate(factor)
-        tables = group.numbers
-        if row is not None and len(tables.values) > 1:
-            tables = Tables(tables.values[row : row + 1], tables.logs)
+        tables = group.numbers if row is None else group.numbers_of(row)
         values = tables.log_potentials() if logs else tables.potentials()
         return np.broadcast_to(values, (len(group), *tables.shape)) if row is None else values[0, ...]
 
-    def add_checked(self, scopes: Ints, tables: Tables | None, name: str | None, bulk: bool) -> FactorGroup:
+    def add_checked(
+        self, scopes: Ints, form: Form | None, name: str | None, bulk: bool, kind: Kind | None = None
+    ) -> FactorGroup:
         """Add a group with no checks on it. This is for readers, which check a whole file at once."""
-        group = FactorGroup(len(self._groups), scopes, tables, name, bulk)
+        group = FactorGroup(len(self._groups), scopes, form, name, bulk, kind)
         if name is not None:
             if name in self._group_names:
                 raise ModelError(f"There is already a factor called {name!r}.")
@@ -182,9 +186,52 @@ class Graph:
         self._groups.append(group)
         return group
 
+    def replace_checked(self, group: FactorGroup) -> None:
+        """Put a group at its `position`, with no checks. In a Bayesian network it must have the same children."""
+        self._groups[group.position] = group
+
+    def _rows(self, scopes: Selection) -> Ints | list[Ints]:
+        """The ids of some scopes: an array, or a list of rows if their lengths differ."""
+        if isinstance(scopes, str) or not isinstance(scopes, Iterable) or getattr(scopes, "ndim", 1) != 1:
+            return self.variables.select(scopes)
+        rows = [self.variables.select(row) for row in scopes]
+        if len({row.shape for row in rows}) > 1:
+            return [row.ravel() for row in rows]
+        return np.array(rows, np.int64)
+
+    def _form(self, kind: Kind, scopes: Ints, owner: str, rows: Ints, count: int) -> Form:
+        """The form of some rows, with these scopes, among the `count` factors of a kind."""
+        return of_rows(checked_form(kind, scope_shape(scopes, self.variables, owner), count, owner), rows)
+
+    def _add_kind(self, scopes: Ints, kind: Kind, name: str | None, bulk: bool, owner: str) -> FactorGroup:
+        form = self._form(kind, scopes, owner, np.arange(len(scopes)), len(scopes))
+        return self.add_checked(frozen(scopes.astype(np.int32, order="C")), form, name, bulk, kind)
+
+    def _add_ragged(self, scopes: list[Ints], kind: Kind, name: str | None, owner: str) -> RaggedGroup:
+        """Add a group for each length of scope. All are checked before any is added."""
+        lengths = np.array([len(scope) for scope in scopes])
+        parts, all_rows = [], [np.flatnonzero(lengths == length) for length in np.unique(lengths)]
+        for rows in all_rows:
+            ids = frozen(np.array([scopes[row] for row in rows], np.int32))
+            own_name = None if name is None else f"{name}/{ids.shape[1]}"
+            if own_name in self._group_names:
+                raise ModelError(f"There is already a factor called {own_name!r}.")
+            form = self._form(kind, ids, f"{owner} over {ids.shape[1]} variables", rows, len(scopes))
+            parts.append((ids, form, own_name))
+        return RaggedGroup([self.add_checked(*part, True, kind) for part in parts], all_rows)
+
     def __repr__(self) -> str:
         name = "" if self.name is None else f" {self.name!r}"
         return f"<{type(self).__name__}{name}: {len(self.variables):,} variables, {self.factor_count:,} factors>"
+
+
+def table_or_kind(table: Any, kind: Kind | None, log_table: ArrayLike | None = None) -> tuple[Any, Kind | None]:
+    """Tell the two apart, since a kind may be given in a table's place."""
+    if kind is None and (isinstance(table, Kind) or (isinstance(table, type) and issubclass(table, Kind))):
+        table, kind = None, table
+    if kind is not None and (table is not None or log_table is not None):
+        raise ModelError("Give a factor either a kind or a table, not both.")
+    return table, kind
 
 
 class FactorGraph(Graph):
@@ -205,40 +252,58 @@ class FactorGraph(Graph):
     def add_factor(
         self,
         scope: Selection,
-        table: ArrayLike | None = None,
+        table: ArrayLike | Kind | None = None,
         *,
         log_table: ArrayLike | None = None,
+        kind: Kind | None = None,
         name: str | None = None,
     ) -> FactorGroup:
-        """Add a factor with an axis for each variable of `scope`, and give its handle."""
+        """Add a factor of a kind, or a table with an axis for each variable of `scope`, and give its handle."""
         if isinstance(scope, set | frozenset):
             raise ModelError("A scope must be a list, since its order is the order of the table's axes.")
         ids = self.variables.select(scope).reshape(1, -1)
         owner = f"the factor {name!r}" if name else f"the factor over {[self.variables[i] for i in ids[0, :9]]}"
-        tables = checked_tables(table, log_table, table_shape(ids, self.variables, owner), None, owner)
+        values, kind = table_or_kind(table, kind, log_table)
+        if kind is not None:
+            return self._add_kind(ids, kind, name, False, owner)
+        tables = checked_tables(values, log_table, table_shape(ids, self.variables, owner), None, owner)
         return self.add_checked(frozen(ids.astype(np.int32)), tables, name, bulk=False)
 
     def add_factors(
         self,
         scopes: Selection,
-        table: ArrayLike | None = None,
+        table: ArrayLike | Kind | None = None,
         *,
         log_table: ArrayLike | None = None,
+        kind: Kind | None = None,
         name: str | None = None,
-    ) -> FactorGroup:
-        """Add a factor for each row of `scopes`, with a table each or one shared, and give one handle."""
-        ids = self.variables.select(scopes)
+    ) -> Any:
+        """Add a factor for each row of `scopes`, of a kind or with a table each or one shared, and give one handle.
+
+        That is a `FactorGroup`. With a kind the rows may differ in length, and it is then a `RaggedGroup`.
+        """
+        values, kind = table_or_kind(table, kind, log_table)
+        ids = self.variables.select(scopes) if kind is None else self._rows(scopes)
         owner = f"the factors {name!r}" if name else "the factors"
+        if isinstance(ids, list):
+            assert kind is not None
+            return self._add_ragged(ids, kind, name, owner)
         if ids.ndim != 2:
             raise ModelError(
                 f"The scopes of {owner} need a row for each factor, all of one length, but have shape "
                 f"{ids.shape}. For factors over one variable each, pass ids.reshape(-1, 1)."
             )
+        if kind is not None:
+            if len(ids):
+                return self._add_kind(ids, kind, name, True, owner)
+            # With no rows there is no shape to ask the kind about.
+            ids = ids[:, :MAX_SCOPE]
+            values = np.ones((1,) * ids.shape[1])
         if len(ids):
             shape = table_shape(ids, self.variables, owner)
         else:
-            shape = np.shape(table if log_table is None else log_table)[::-1][: ids.shape[1]][::-1]  # type: ignore[arg-type]
-        tables = checked_tables(table, log_table, shape, len(ids), owner)
+            shape = np.shape(values if log_table is None else log_table)[::-1][: ids.shape[1]][::-1]
+        tables = checked_tables(values, log_table, shape, len(ids), owner)
         return self.add_checked(frozen(ids.astype(np.int32, order="C")), tables, name, bulk=True)
 
 

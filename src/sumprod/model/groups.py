@@ -1,18 +1,22 @@
 """Factor groups, which are also the handles that users hold."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sumprod.algebra.arrays import Ints
 from sumprod.errors import ModelError, QueryError, TooLargeError
-from sumprod.factors import Tables
 from sumprod.factors.forms import Form
+from sumprod.factors.kinds import Kind, of_rows
+from sumprod.factors.tables import Tables
 from sumprod.model.variables import Variables
 
 # NumPy arrays have at most 64 axes, and results put two in front of a table's.
 MAX_SCOPE = 60
+# The most numbers in the tables that a kind is turned into, and the most that its group then keeps.
+MOST_BUILT_CELLS, _MOST_KEPT_CELLS = 1 << 26, 1 << 18
 
 
 class FactorGroup:
@@ -22,34 +26,67 @@ class FactorGroup:
     ----------
     scopes
         Variable ids, a row for each factor.
-    tables
-        The numbers, or None for a Bayesian network's variable that has none yet.
+    stated
+        The numbers in the form that was given, or None for a Bayesian network's variable that has none yet.
+    kind
+        The kind that gave them, if one did.
     bulk
         Whether it came from `add_factors`. Results for such a group have an axis over its factors.
     position
         Its place in the model's `factors`.
     """
 
-    __slots__ = ("bulk", "name", "position", "scopes", "tables")
+    __slots__ = ("_tables", "bulk", "kind", "name", "position", "scopes", "stated")
 
-    def __init__(self, position: int, scopes: Ints, tables: Tables | None, name: str | None, bulk: bool) -> None:
+    def __init__(
+        self, position: int, scopes: Ints, form: Form | None, name: str | None, bulk: bool, kind: Kind | None = None
+    ) -> None:
         self.position = position
         self.scopes = scopes
-        self.tables = tables
+        self.stated = form
         self.name = name
         self.bulk = bulk
-
-    @property
-    def numbers(self) -> Tables:
-        """The tables, which must exist."""
-        if self.tables is None:
-            raise ModelError(f"{self.name!r} has no table yet.")
-        return self.tables
+        self.kind = kind
+        self._tables = form if isinstance(form, Tables) else None
 
     @property
     def form(self) -> Form:
-        """The numbers in the form whose message rule is cheapest."""
-        return self.numbers
+        """The numbers, which must exist, in the form whose message rule is cheapest."""
+        if self.stated is None:
+            raise ModelError(f"{self.name!r} has no table yet.")
+        return self.stated
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one factor's table."""
+        return self.form.shape
+
+    @property
+    def numbers(self) -> Tables:
+        """The tables. A kind's are built when they are asked for, unless they are too large."""
+        if self._tables is not None:
+            return self._tables
+        tables = self._built(self.form)
+        if tables.values.size <= _MOST_KEPT_CELLS:
+            self._tables = tables
+        return tables
+
+    def numbers_of(self, row: int) -> Tables:
+        """One factor's table, without building those of the others."""
+        if self._tables is not None and len(self._tables.values) > 1:
+            return Tables(self._tables.values[row : row + 1], self._tables.logs)
+        form = of_rows(self.form, [row])
+        return self.numbers if form is self.form else self._built(form)
+
+    def _built(self, form: Form) -> Tables:
+        if isinstance(form, Tables):
+            return form
+        if len(form.shape) > MAX_SCOPE or form.working_cells() > MOST_BUILT_CELLS:
+            raise TooLargeError(
+                f"{self} is too large to write out as tables: it has about 2^{math.log2(form.working_cells()):.0f} "
+                f"entries over {len(form.shape):,} variables, and the limits are {MOST_BUILT_CELLS:,} and {MAX_SCOPE}."
+            )
+        return form.tables()
 
     def with_tables(self, tables: Tables) -> "FactorGroup":
         return FactorGroup(self.position, self.scopes, tables, self.name, self.bulk)
@@ -63,9 +100,12 @@ class FactorGroup:
 
     def __repr__(self) -> str:
         name = "" if self.name is None else f" {self.name!r}"
+        kind = "" if self.kind is None else f"{type(self.kind).__name__} "
         if self.bulk:
-            return f"<{len(self):,} factors{name}, each over {self.scopes.shape[1]} variables>"
-        return f"<factor{name} over the ids {self.scopes[0].tolist()}>"
+            return f"<{len(self):,} {kind}factors{name}, each over {self.scopes.shape[1]} variables>"
+        if self.scopes.shape[1] > 12:
+            return f"<{kind}factor{name} over {self.scopes.shape[1]:,} variables>"
+        return f"<{kind}factor{name} over the ids {self.scopes[0].tolist()}>"
 
 
 class GroupMember(NamedTuple):
@@ -75,14 +115,46 @@ class GroupMember(NamedTuple):
     row: int
 
 
+class RaggedGroup:
+    """A handle for factors whose scopes differ in length. `[row]` is one of them, in the order that was given.
+
+    Attributes
+    ----------
+    groups
+        The model's groups that hold them, one for each length.
+    """
+
+    def __init__(self, groups: list[FactorGroup], rows: Sequence[Ints]) -> None:
+        self.groups = groups
+        self._places = np.empty((sum(map(len, rows)), 2), np.int64)
+        for part, own in enumerate(rows):
+            self._places[own, 0], self._places[own, 1] = part, np.arange(len(own))
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, row: int) -> GroupMember:
+        part, place = self._places[row].tolist()
+        return self.groups[part][place]
+
+    def __repr__(self) -> str:
+        shortest, longest = (self.groups[end].scopes.shape[1] for end in (0, -1))
+        return f"<{len(self):,} factors, over {shortest} to {longest} variables>"
+
+
 # A handle, or a name.
 Factor = FactorGroup | GroupMember | str
 
 
 def table_shape(scopes: Ints, variables: Variables, owner: str) -> tuple[int, ...]:
-    """Check the scopes of a group, and give the shape of its tables."""
+    """Check the scopes of a group of tables, and give their shape."""
     if scopes.shape[1] > MAX_SCOPE:
         raise TooLargeError(f"The scope of {owner} has {scopes.shape[1]} variables. The limit is {MAX_SCOPE}.")
+    return scope_shape(scopes, variables, owner)
+
+
+def scope_shape(scopes: Ints, variables: Variables, owner: str) -> tuple[int, ...]:
+    """Check the scopes of a group, of any length, and give the number of states at each place."""
     first = scopes[0].tolist()
     shape = tuple(map(variables.count_of, first))
     if len(scopes) > 1 or len(set(first)) < len(first):
@@ -128,4 +200,4 @@ def grid_edges(ids: Ints) -> Ints:
 
 def cell_count(group: FactorGroup) -> int:
     """The entries of all the group's tables, if none were shared."""
-    return len(group) * math.prod(group.numbers.shape)
+    return len(group) * math.prod(group.shape)

@@ -9,13 +9,13 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, frozen
 from sumprod.errors import ModelError, SumprodError, TooLargeError, UnknownNameError
-from sumprod.factors.tables import Tables
+from sumprod.factors.tables import Tables, rescale_rows
 from sumprod.formats.bif.declarations import Declarations
 from sumprod.formats.bif.rows import DEFAULT, Family, RowReader
 from sumprod.formats.bif.syntax import Block, Document
 from sumprod.formats.numbers import all_potentials, fault, parse_numbers
 from sumprod.formats.source import Source
-from sumprod.model.bayesian import BayesianNetwork, rescale_rows
+from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.groups import MAX_SCOPE
 
 # A `default` row is the one way for a few bytes to ask for any amount of memory.

@@ -9,10 +9,10 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, frozen, runs, starts_of
 from sumprod.errors import ModelError, TooLargeError
-from sumprod.factors.tables import Tables
+from sumprod.factors.tables import Tables, rescale_rows
 from sumprod.formats.source import Source, excerpt
 from sumprod.formats.uai.stream import Stream, without_comments
-from sumprod.model.bayesian import BayesianNetwork, rescale_rows
+from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.graphs import FactorGraph, Graph, MarkovNetwork
 from sumprod.model.groups import MAX_SCOPE
 from sumprod.model.states import MAX_STATES, check_state_count

@@ -26,4 +26,4 @@ def render(model: Graph) -> Iterator[str]:
             continue
         for table in tables:
             yield f"\n{size}\n"
-            yield from (f"{line}\n" for line in render_rows(table.reshape(-1, group.numbers.shape[-1]), " "))
+            yield from (f"{line}\n" for line in render_rows(table.reshape(-1, group.shape[-1]), " "))
