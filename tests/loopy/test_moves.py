@@ -12,12 +12,13 @@ from sumprod.loopy.families import Families, Potentials
 from sumprod.loopy.feasible import FeasibleSearch
 from sumprod.loopy.moves import BlockMoves
 from sumprod.loopy.scoring import log_score
+from sumprod.model.engine import Engine
 from sumprod.runtime import jit_mode
 
 
 def case_of(model, evidence=None):
     """The findings, the log prior, and a poor assignment of non-zero score if there is any."""
-    findings = sp.infer(model, "enumerate")._encode(evidence)
+    findings = Engine(model)._encode(evidence)
     log_prior = Potentials(model, Families(model, lambda group: group.form)).log_priors(findings)[0]
     return findings, log_prior, FeasibleSearch(model).find(log_prior, -1000 * log_prior).states
 
@@ -74,6 +75,32 @@ def test_with_no_memory_the_score_still_never_falls():
     improved = BlockMoves(graph, 100).improve(findings, log_prior, start, math.inf, effort=0.02)
     assert improved.log_score >= log_score(graph, log_prior, start)
     assert not improved.optimal
+
+
+def test_a_wide_parity_check_is_one_block():
+    graph, gains = sp.FactorGraph(), np.random.default_rng(0).uniform(1, 2, 300)
+    bits = graph.add_variables("bit", shape=300, states=2)
+    graph.add_factors(bits.reshape(-1, 1), log_table=np.outer(gains, [0, 1]))
+    graph.add_factor(bits, sp.factors.Parity(odd=True))
+    improved = BlockMoves(graph, 1e9).improve(*case_of(graph), math.inf)
+    assert improved[1:] == (pytest.approx(gains.sum() - gains.min()), True)
+
+
+def test_a_wide_noisy_or_keeps_its_start():
+    graph = sp.FactorGraph()
+    graph.add_factor(graph.add_variables("bit", shape=81, states=2), sp.factors.NoisyOr(np.full(80, 0.3), leak=0.1))
+    findings, log_prior, _ = case_of(graph)
+    improved = BlockMoves(graph, 1e9).improve(findings, log_prior, np.zeros(81, np.int32), math.inf)
+    assert (improved.states.sum(), *improved[1:]) == (0, pytest.approx(math.log(0.9)), False)
+
+
+def test_bands_reach_the_best_score():
+    rng, graph = np.random.default_rng(0), sp.FactorGraph()
+    x = graph.add_variables("x", shape=(6, 6), states=5)
+    graph.add_factors(x.reshape(-1, 1), log_table=rng.normal(size=(36, 5)))
+    graph.add_factors(sp.grid_edges(x), sp.factors.TruncatedLinear(weight=0.6, cap=2))
+    best = sp.infer(graph).map().log_score
+    assert BlockMoves(graph, 1e5).improve(*case_of(graph), best).log_score == pytest.approx(best)
 
 
 @pytest.mark.parametrize("name", ["ImageAlignment_12", "ObjectDetection_17", "wcsp_15"])

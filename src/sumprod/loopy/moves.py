@@ -17,14 +17,14 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints
-from sumprod.errors import QueryError, TooLargeError
+from sumprod.errors import TooLargeError
 from sumprod.exact.engine import ExactEngine
-from sumprod.exact.fitting import Fit, Zeros, fit_to, whole
+from sumprod.exact.fitting import NO_ZEROS, Zeros, fit_to, whole
 from sumprod.exact.planning import NOTHING
 from sumprod.loopy.families import TABLE
 from sumprod.loopy.scoring import Factors, Scorer, add_conditional, state_count
-from sumprod.model.engine import Engine
 from sumprod.model.evidence import UNOBSERVED, Findings
+from sumprod.model.expansion import ExpandedEngine, engine_for
 from sumprod.model.graphs import Graph
 from sumprod.runtime import kernel, progress, wide
 from sumprod.structure.incidence import Incidence, breadth_first
@@ -75,24 +75,8 @@ class BlockMoves:
         return Scorer(self._model)
 
     @functools.cached_property
-    def engine(self) -> Engine:
-        return ExactEngine(self._model, max_memory=self.max_memory)
-
-    @functools.cached_property
-    def _zeros(self) -> tuple[Fit, Zeros] | None:
-        """What it takes to drop the states that zeros in tables rule out, if there are any."""
-        scorer, factors = self.scorer, self.scorer.factors
-        narrows = scorer.has_zero & (factors.rules == TABLE)[factors.group_of]
-        if not narrows.any():
-            return None
-        starts, first_users, table_of = np.unique(factors.first_logs, return_index=True, return_inverse=True)
-        zeros = Zeros(table_of, np.append(starts, len(factors.logs)), narrows[first_users], factors.logs > -math.inf)
-        return whole(scorer.graph, factors.state_starts), zeros
-
-    def sizes_given(self, observed: Ints) -> Ints:
-        """Each variable's live states as the exact engine will count them. Fixing one may fix many through zeros."""
-        fit = None if self._zeros is None else fit_to(self._zeros[0], observed, self._zeros[1], NOTHING, NOTHING)
-        return np.where(observed[0] == UNOBSERVED, self.scorer.graph.sizes, 1) if fit is None else fit.graph.sizes
+    def solver(self) -> "_BlockSolver":
+        return _BlockSolver(self._model, self.scorer, self.max_memory)
 
     def improve(
         self, findings: Findings, log_prior: Floats, states: Ints, upper_bound: float, effort: float = 1.0
@@ -114,8 +98,8 @@ class BlockMoves:
         climb = _Climb(self, findings, log_prior, start, upper_bound, effort)
         try:
             climb.run()
-        except QueryError:
-            # The exact engine has no MAP for this model.
+        except TooLargeError:
+            # No block would do: the engine refuses the model itself, as it does a maximum over a wide noisy-OR.
             return start
         return climb.best
 
@@ -129,6 +113,33 @@ def _fixed_outside(block: Ints, states: Ints) -> Ints:
     observed = states[np.newaxis].copy()
     observed[0, block] = UNOBSERVED
     return observed
+
+
+class _BlockSolver:
+    """The exact engine, and what a block would cost it. It sees wide chains as small tables over hidden variables."""
+
+    def __init__(self, model: Graph, scorer: Scorer, max_memory: float) -> None:
+        self.engine = engine_for(ExactEngine, model, max_memory=max_memory)
+        if isinstance(self.engine, ExpandedEngine):
+            scorer = Scorer(self.engine._maxima.model)
+        factors, self._zeros = scorer.factors, NO_ZEROS
+        self._whole = whole(scorer.graph, factors.state_starts)
+        narrows = scorer.has_zero & (factors.rules == TABLE)[factors.group_of]
+        if narrows.any():
+            starts, first_users, table_of = np.unique(factors.first_logs, return_index=True, return_inverse=True)
+            starts = np.append(starts, len(factors.logs))
+            self._zeros = Zeros(table_of, starts, narrows[first_users], factors.logs > -math.inf)
+
+    def cells(self, observed: Ints, live_counts: Ints, give_up: float) -> float:
+        """The cells of all the cliques. Through zeros, fixing one variable may fix many."""
+        hidden = len(self._whole.graph.sizes) - len(live_counts)
+        observed = np.pad(observed, [(0, 0), (0, hidden)], constant_values=UNOBSERVED)
+        fit = fit_to(self._whole, observed, self._zeros, NOTHING, NOTHING)
+        if fit is None:
+            return math.inf
+        visible = fit.graph.sizes[: len(live_counts)]
+        np.minimum(visible, live_counts, out=visible)
+        return search_order(fit.graph, runs=0, give_up=give_up).cells
 
 
 class _Climb:
@@ -210,16 +221,15 @@ class _Climb:
         """The best assignment that agrees with the fixed states, or None if there is no room to find it."""
         self.time_left -= self.move_time
         try:
-            answer, _ = self.moves.engine._map(self.findings._replace(observed=observed))
+            answer, _ = self.moves.solver.engine._map(self.findings._replace(observed=observed))
         except TooLargeError:
             self.cells /= _CELL_GROWTH
             return None
         return answer.values[0] if answer.total[0] > -math.inf else None
 
     def _cells_of(self, observed: Ints, give_up: float) -> float:
-        sizes = np.minimum(self.moves.sizes_given(observed), self.live_counts)
         self.time_left -= self.move_time / 3
-        return search_order(self.scorer.graph._replace(sizes=sizes), runs=0, give_up=give_up).cells
+        return self.moves.solver.cells(observed, self.live_counts, give_up)
 
     def _block(self, shape: int, states: Ints) -> Ints:
         """Fix all but as much of a new ranking as the budget allows. What fitted guides this shape's next block."""
