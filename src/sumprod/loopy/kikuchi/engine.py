@@ -11,7 +11,7 @@ from sumprod.algebra.arrays import Floats, Ints, exp, runs, starts_of
 from sumprod.errors import QueryError
 from sumprod.loopy.kikuchi import rules
 from sumprod.loopy.kikuchi.double_loop import DoubleLoop
-from sumprod.loopy.kikuchi.plan import Projections, plan_for
+from sumprod.loopy.kikuchi.plan import Plan, Projections, plan_for
 from sumprod.loopy.kikuchi.steps import Round
 from sumprod.model.engine import Answer, Engine
 from sumprod.model.evidence import UNOBSERVED, EvidenceLike, Findings
@@ -55,6 +55,9 @@ class KikuchiEngine(Engine):
     """
 
     method = "kikuchi"
+    _plan: Plan
+    _max_iterations: int | None
+    _tolerance: float
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from sumprod.loopy.kikuchi.plan import Cells, Inner, Projections
 from sumprod.runtime import helper, inline, kernel
 
 # Nanoseconds to take one cell of an outer region through one projection.
-CELL_TIME = 15.0
+_CELL_TIME = 6
 _TIME_A_CALL = 1e8
 
 
@@ -30,7 +30,7 @@ class State(NamedTuple):
 def times_of(cells: Cells, tables: Projections) -> Ints:
     """Roughly the nanoseconds to project the tables before each one, and then all."""
     sizes = cells.starts[tables.outer + 1] - cells.starts[tables.outer]
-    return starts_of(int(CELL_TIME) * (sizes + 4 * np.diff(tables.starts)))
+    return starts_of(_CELL_TIME * (sizes + 4 * np.diff(tables.starts)))
 
 
 def calls(times: Ints) -> Iterator[tuple[int, int, float]]:
@@ -156,7 +156,7 @@ def sweep(
                 total += marginal - state.messages[place] if marginal > -math.inf else marginal
             belief[cell] = total / (end_link - first_link + kept[region])
         if not _normalise(belief):
-            return -1.0, 0.0, 0.0
+            return -1.0, drift, largest
 
         for cell in range(size):
             for link in range(first_link, end_link):

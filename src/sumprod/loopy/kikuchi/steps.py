@@ -7,10 +7,11 @@ import numpy as np
 from sumprod.algebra.arrays import Floats, exp, log_sum
 from sumprod.errors import UnknownNameError
 from sumprod.loopy.kikuchi.double_loop import DoubleLoop
-from sumprod.loopy.kikuchi.plan import Region, region_of
+from sumprod.loopy.kikuchi.plan import region_of
 from sumprod.model.results import Posterior, table_over
 from sumprod.model.table import Table
 from sumprod.model.variables import Selection, Variables
+from sumprod.structure.regions import Region
 
 
 class Round:
