@@ -22,6 +22,7 @@ class Format(NamedTuple):
 FORMATS = {
     ".bif": Format("BIF", "sumprod.formats.bif.reader", "sumprod.formats.bif.writer"),
     ".uai": Format("UAI", "sumprod.formats.uai.reader", "sumprod.formats.uai.writer", holds_names=False),
+    ".fg": Format("libDAI's format", "sumprod.formats.fg.reader", "sumprod.formats.fg.writer", holds_names=False),
 }
 
 
@@ -42,7 +43,7 @@ def read(path: PathLike) -> Any:
     Parameters
     ----------
     path
-        A name that ends in `.bif` or `.uai`, and then in `.gz` if the file is gzipped.
+        A name that ends in `.bif`, `.uai` or `.fg`, and then in `.gz` if the file is gzipped.
 
     Returns
     -------

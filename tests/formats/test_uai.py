@@ -7,7 +7,7 @@ import pytest
 from formats.samples import CROP_BIF, factors_of, read_text
 
 import sumprod as sp
-from sumprod.formats.uai.reader import MOST_SINGLE_FACTORS
+from sumprod.formats.contents import MOST_SINGLE_FACTORS
 
 MARKOV = """\
 MARKOV

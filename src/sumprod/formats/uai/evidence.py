@@ -6,7 +6,7 @@ import numpy as np
 
 from sumprod.errors import FileError
 from sumprod.formats.source import Source
-from sumprod.formats.uai.stream import Stream, without_comments
+from sumprod.formats.stream import Stream, without_comments
 from sumprod.model.evidence import UNOBSERVED, Findings
 from sumprod.model.variables import Variables
 

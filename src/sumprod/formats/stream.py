@@ -1,4 +1,4 @@
-"""A UAI file as one array of numbers, whose places lead back to lines."""
+"""A file as one array of numbers, whose places lead back to lines."""
 
 import re
 

@@ -1,0 +1,1 @@
+"""libDAI's format for factor graphs."""
