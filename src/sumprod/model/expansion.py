@@ -58,21 +58,22 @@ def expand(model: Graph, groups: list[FactorGroup]) -> tuple[Graph, Ints]:
     -------
     The copy, and for each hidden variable a row with the two variables whose links it joins.
     """
-    twin, sides = model.copy(), [np.empty((0, 2), np.int32)]
-    stem = "memory"
-    while any(stem in name.lower() for name in (*model.variables.named, *model.variables.blocks)):
-        stem += "'"
-    for group in groups:
+    twin, name = model.copy(), "memory"
+    while any(name in taken.lower() for taken in (*model.variables.named, *model.variables.blocks)):
+        name += "'"
+    widths = [np.tile(_chain_of(group).widths[1:-1], len(group)) for group in groups]
+    counts = np.concatenate([np.empty(0, np.int64), *widths])
+    hidden_ids = np.split(twin.add_variables(name, len(counts), counts), np.cumsum(list(map(len, widths)), dtype=int))
+    sides: list[Ints] = [np.empty((0, 2), np.int32)]
+    for group, hidden in zip(groups, hidden_ids, strict=False):
         chain, count = _chain_of(group), len(group)
         if len(chain.logs) * chain.link_cells() > MOST_BUILT_CELLS:
             raise TooLargeError(
                 f"{group} needs {len(chain.logs) * chain.link_cells():,} numbers as a chain of tables. The limit is "
                 f"{MOST_BUILT_CELLS:,}. The method 'bp' needs no tables for it."
             )
-        counts = np.tile(chain.widths[1:-1], (count, 1))
-        hidden = twin.add_variables(f"{stem} {group.position}", counts.shape, counts)
         sides.append(np.stack([group.scopes[:, :-1], group.scopes[:, 1:]], axis=-1).reshape(-1, 2))
-        *others, last = _links(group, hidden)
+        *others, last = _links(group, hidden.reshape(count, len(chain.shape) - 1))
         twin.replace_checked(FactorGroup(group.position, *_joined([last]), group.name, group.bulk))
         alike: dict[Hashable, list[tuple[Ints, Floats]]] = defaultdict(list)
         for scopes, logs in others:
@@ -185,14 +186,15 @@ class ExpandedEngine(Engine):
 
     def _with_tables(self, groups: list[FactorGroup], reason: str) -> Engine:
         """The engine in which these groups are tables, and the other wide ones are expanded."""
-        for group in groups:
+        expanded = sorted({*self._wide} - {*groups}, key=_position)
+        for group in () if tuple(map(_position, expanded)) in self._engines else groups:
             cells = _chain_of(group).working_cells()
             if len(group.shape) > MAX_SCOPE or cells > min(MOST_BUILT_CELLS, self.max_memory / 24):
                 raise TooLargeError(
                     f"{group} is too wide for this query. {reason} That has about 2^{math.log2(cells):.0f} entries. "
                     "Sums, such as marginals and log_z, do not need it."
                 )
-        return self._expanding(self._wide if not groups else sorted({*self._wide} - {*groups}, key=_position))
+        return self._expanding(expanded)
 
     def _expanding(self, groups: list[FactorGroup]) -> Engine:
         key = tuple(map(_position, groups))
