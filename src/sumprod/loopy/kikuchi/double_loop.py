@@ -69,7 +69,7 @@ class DoubleLoop:
 
     @property
     def converged(self) -> bool:
-        return self.residual <= self._tolerance
+        return self.iteration > 0 and self.residual <= self._tolerance
 
     def rounds(self, most: int | None) -> Iterator[float]:
         """Run until the equations hold, and give the share of the allowed work that is done after each round."""
@@ -98,7 +98,6 @@ class DoubleLoop:
             if self.residual <= self._least_gap:
                 return
         self._restore(saved)
-        self.residual = math.inf
 
     def _leap(self) -> bool:
         """Let the anchors follow the beliefs for a while, then minimise the bound. Keep the result if F fell."""
