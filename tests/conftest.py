@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from sumprod.runtime import jit_mode
+
 
 @pytest.fixture(scope="session")
 def data():
@@ -10,3 +12,9 @@ def data():
     if not os.environ.get("SUMPROD_DATA"):
         pytest.skip("SUMPROD_DATA is not set")
     return Path(os.environ["SUMPROD_DATA"])
+
+
+@pytest.fixture(params=["on", "off"])
+def jit(request):
+    with jit_mode(request.param):
+        yield request.param

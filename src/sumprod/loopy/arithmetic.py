@@ -52,12 +52,18 @@ class Arithmetic(Choice):
         self.total = add if scaled else log_add
         self.plus = larger if self.maximises else self.total
         self.times = _weigh if self.averages else multiply if scaled else add
+        # Messages and priors are logs under mean field too.
+        self.combine, self.in_logs = add if self.averages else self.times, self.averages or not scaled
         self.over = _divide if scaled else _subtract
         self.to_log, self.from_log = (self.log, self.exp) if scaled else (_same, _same)
         self.zero, self.one = (self.real(0), self.real(1)) if scaled else (self.real(-math.inf), self.real(0))
+        self.unit = self.real(0) if self.in_logs else self.one
         self.top = self.real(math.inf)
         # Running products of plain probabilities must stay between the inverse of this and this.
         self.widest = self.real(1e290 if precision == "float64" else 1e35)
+        self.narrowest = 1 / self.widest
+        # Oscillating logs can grow without end. Held here, they never overflow into a false zero.
+        self.largest_log = self.real(1e30)
 
     def __reduce__(self) -> Any:
         return arithmetic, (self.rule, self.scaled, self.precision)

@@ -26,6 +26,7 @@ class Family(NamedTuple):
     shape: tuple[int, ...]
     structure: Ints  # The shape and then, for a chain, where its memories and moves start, and its moves.
     work_rows: int
+    cost: int  # The products in one message.
     scopes: Ints
     groups: list[FactorGroup]
     first: int  # Factors are numbered through the families in turn.
@@ -63,7 +64,9 @@ class Families:
             self.places |= {
                 group.position: (len(self.families), row) for group, row in zip(groups, firsts, strict=False)
             }
-            self.families.append(Family(rule, form.shape, structure, work_rows, scopes, groups, self.count))
+            self.families.append(
+                Family(rule, form.shape, structure, work_rows, _cost(form), scopes, groups, self.count)
+            )
             self.count += len(scopes)
         self.widest = max((len(family.shape) for family in self.families), default=2)
 
@@ -91,6 +94,15 @@ def _describe(form: Form) -> tuple[int, Ints, int]:
         structure = np.concatenate([form.shape, starts_of(form.widths), form.starts, moves])
         return CHAIN, structure.astype(np.int64), 2 * int(form.widths.sum())
     return BAND if isinstance(form, Band) else TABLE, np.array(form.shape, np.int64), 2
+
+
+def _cost(form: Form) -> int:
+    columns = _logs(form).shape[1]
+    return (
+        max(form.shape) * (2 * columns + 2)
+        if isinstance(form, Band)
+        else columns * (3 if isinstance(form, Chain) else 1)
+    )
 
 
 def _logs(form: Form) -> Floats:

@@ -7,6 +7,7 @@ A sweep is a list of stages. A stage first sends messages, each task from one bl
 to all, and then collects the beliefs of its variables. Factors share a block only if their variables' stages match.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -85,6 +86,7 @@ class Layout:
         all_blocks = np.concatenate(blocks)
         all_tasks, stages = self._stages(np.concatenate(tasks), task_stages, run_stages)
         self.program = Program(all_blocks, structure, np.concatenate(slots), all_tasks, stages, variable_runs, ratios)
+        self._estimate()
 
     def _place_variables(self) -> tuple[Ints, Records, Ints]:
         sizes = self.families.sizes
@@ -100,9 +102,16 @@ class Layout:
 
     def _place(self, family: Family) -> tuple[Records, Ints, Records, Ints]:
         """Cut a family into blocks. Gives them, their slots, a task for each position, and those tasks' stages."""
-        arity, cells = len(family.shape), math.prod(family.shape) if family.rule == TABLE else len(family.structure)
-        rows = 2 * sum(family.shape) + family.work_rows + 2
-        lanes = 1 << int(math.log2(min(max(_BLOCK_BYTES / 8 / (rows + cells), _LEAST_LANES), _MOST_LANES)))
+        arity = len(family.shape)
+        rows = 2 * sum(family.shape) + family.work_rows + 1
+        lanes = 1 << int(
+            math.log2(
+                min(
+                    max(_BLOCK_BYTES / 8 / (rows + family.cost // (1 if family.rule == TABLE else 8)), _LEAST_LANES),
+                    _MOST_LANES,
+                )
+            )
+        )
         most = min(max(lanes // self.cases, 1), len(family.scopes))
         order, edges = self._order(family.scopes)
         pieces = -(-np.diff(edges) // most)
@@ -118,7 +127,7 @@ class Layout:
         blocks["structure"], blocks["first"] = self._used["structure"], family.first + firsts
         blocks["slots"] = self._used["slots"] + arity * firsts
         blocks["messages"] = self.message_count + message_rows[-1] * firsts
-        blocks["cost"] = blocks["count"] * self.cases * (min(cells, 8 * max(family.shape)) if family.rule else cells)
+        blocks["cost"] = blocks["count"] * self.cases * family.cost
         self.message_count += int(message_rows[-1]) * len(order)
         for name, used in (
             ("blocks", len(blocks)),
@@ -182,13 +191,53 @@ class Layout:
             stages = np.concatenate([down[::-1], stages])
         return tasks[order], stages
 
-    def once_through(self) -> Program:
-        """The program that goes up through the stages once, sending every message."""
-        stages = self.program.stages
-        if self.schedule.both_ways:
-            stages = stages[len(stages) // 2 :].copy()
-            stages["sends"] = stages["collects"]
-        return self.program._replace(stages=stages)
+    def stages_once_through(self) -> Records:
+        """The stages of a two-way schedule going up once, with every message sent."""
+        stages = self.program.stages[len(self.program.stages) // 2 :].copy()
+        stages["sends"] = stages["collects"]
+        return stages
+
+    @functools.cached_property
+    def state_signs(self) -> Ints:
+        """For all states end to end: -1 and 1 for the two that share a ratio, and else 0."""
+        sizes = self.families.sizes
+        return ((2 * self._places_in_variable - 1) * (self.slot_counts < sizes).repeat(sizes)).astype(np.int8)
+
+    @functools.cached_property
+    def state_slots(self) -> Ints:
+        return self.slot_of.repeat(self.families.sizes) + self._places_in_variable * (self.state_signs == 0)
+
+    @functools.cached_property
+    def remainder_places(self) -> Ints:
+        return 2 * self.slot_of.astype(np.int64).repeat(self.families.sizes) + self._places_in_variable
+
+    @functools.cached_property
+    def _places_in_variable(self) -> Ints:
+        return runs(0 * self.families.sizes, self.families.sizes).astype(np.int32)
+
+    def _estimate(self) -> None:
+        """Each phase's cost in cells, and whether threads can share it."""
+        tasks, stages, blocks = self.program.tasks, self.program.stages, self.program.blocks
+        of_task = blocks[tasks["block"]]
+        entries = (
+            of_task["count"]
+            * self.cases
+            * self.program.structure[of_task["structure"] + np.maximum(tasks["position"], 0)]
+        )
+        sending = (of_task["cost"] + 2 * entries) * np.where(tasks["position"] < 0, of_task["arity"], 1)
+
+        def by_stage(values: Ints, field: str) -> Ints:
+            totals = starts_of(values)
+            return totals[stages[field + "_stop"]] - totals[stages[field]]
+
+        slots = by_stage(self.program.runs["stop"] - self.program.runs["start"], "runs")
+        collecting = by_stage(2 * entries, "collects") + 2 * self.cases * slots
+        self.phase_costs = np.stack([by_stage(sending, "sends"), collecting], axis=1).ravel()
+        self.cost = float(self.phase_costs.sum()) + 20 * len(tasks)
+        # Each thread reads every task that reaches into its slots, so sharing needs tasks that are local.
+        spans = by_stage(tasks["high"].astype(np.int64) - tasks["low"], "collects")
+        is_local = 4 * spans <= slots * (stages["collects_stop"] - stages["collects"])
+        self.phase_splits = np.stack([np.ones_like(is_local), is_local | (self.cases > 1)], axis=1).ravel()
 
     def by_slot(self, per_variable: Floats) -> Floats:
         """Repeat a number for each variable over its slots."""

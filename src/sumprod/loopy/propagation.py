@@ -1,0 +1,136 @@
+"""Loopy belief propagation, sum-product and max-product."""
+
+import math
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+from sumprod.algebra.arrays import Floats, log
+from sumprod.errors import QueryError
+from sumprod.loopy.arithmetic import Rule, arithmetic
+from sumprod.loopy.decoding import decode, repaired, score_bound
+from sumprod.loopy.engine import LoopyEngine, number
+from sumprod.loopy.ladder import Recipe, Solution, cold_start
+from sumprod.loopy.problem import FROM_ROOTS
+from sumprod.loopy.run import Run, Tuning
+from sumprod.loopy.steps import Step
+from sumprod.loopy.sweeps import IMPOSSIBLE
+from sumprod.model.engine import Answer
+from sumprod.model.evidence import EvidenceLike, Findings
+from sumprod.model.graphs import Graph
+from sumprod.model.results import Layout, Posterior
+from sumprod.model.variables import Selection
+
+
+class PropagationEngine(LoopyEngine):
+    """Belief propagation. It is exact on a forest, and on loops gives the Bethe approximation.
+
+    With no `schedule`, `order` or `damping` it tries plain sweeps, then damped ones, then a double loop that
+    converges, and `report.solver` says which gave the answer. If any of them is given, it is obeyed as given.
+
+    Parameters
+    ----------
+    schedule
+        "parallel", or "sequential": by colours, or by the wavefronts of `order` down and then up.
+    order
+        Every variable once.
+    damping
+        message = (1 - damping) * new + damping * old, on normalised messages.
+    max_iterations
+        The most sweeps. The default is at least 1,000, and more on small models.
+    tolerance
+        It has converged when no undamped update changes a message by this fraction. With 0 all the sweeps are done.
+    precision
+        "float64" or "float32".
+    scale, offset
+        For max-product: each log message is scaled, and then moved towards zero by the offset.
+
+    Examples
+    --------
+    >>> import sumprod as sp
+    >>> graph = sp.FactorGraph()
+    >>> x = graph.add_variables("x", shape=(3, 3), states=2)
+    >>> _ = graph.add_factors(sp.grid_edges(x), table=[[1.2, 1], [1, 1.2]])
+    >>> posterior = sp.infer(graph, "bp").marginals({"x[0,0]": 1})
+    >>> round(posterior["x[0,1]"]["1"], 3), posterior.report.converged
+    (0.546, True)
+    """
+
+    method = "bp"
+
+    def __init__(
+        self,
+        model: Graph,
+        *,
+        schedule: str | None = None,
+        order: Selection | None = None,
+        damping: float | None = None,
+        max_iterations: int | None = None,
+        tolerance: float | None = None,
+        precision: str = "float64",
+        scale: float = 1.0,
+        offset: float = 0.0,
+        max_memory: float | str | None = None,
+    ) -> None:
+        super().__init__(
+            model,
+            schedule=schedule,
+            order=order,
+            damping=damping,
+            max_iterations=max_iterations,
+            tolerance=tolerance,
+            precision=precision,
+            max_memory=max_memory,
+        )
+        self._scale = number("scale", scale, math.ulp(0), 1, "above 0, up to 1")
+        self._offset = number("offset", offset, 0, 1e30, "from 0 up")
+
+    def steps(
+        self, evidence: EvidenceLike = None, *, warm_start: Posterior | None = None, rule: Literal["sum", "max"] = "sum"
+    ) -> Iterator[Step]:
+        """Go through the rounds of `marginals`, or with `rule="max"` those of `map`."""
+        if rule == "sum":
+            return super().steps(evidence, warm_start=warm_start)
+        if rule != "max" or warm_start is not None:
+            raise QueryError(f"rule is {rule!r}. It must be 'sum', or 'max' with no warm_start.")
+        return self._steps("max", self._one_case(evidence, "steps"), cold_start)
+
+    def _recipe(self, rule: Rule) -> Recipe:
+        recipe = super()._recipe(rule)
+        return recipe._replace(scale=self._scale, offset=self._offset) if rule == "max" else recipe
+
+    def _log_z_of(self, run: Run) -> Floats:
+        """The Bethe estimate: sum of log Z_f, plus for each variable E[remainder] + (1 - degree) * entropy."""
+        totals, remainders = run.split(None)
+        beliefs, counts = run.probabilities(), run.segments.spread(1 - self._problem(run.arithmetic.rule).degrees)
+        if run.arithmetic.maximises:
+            # At zero temperature there is no entropy, and each belief is its best state.
+            best = run.segments.best_states(beliefs) + self._model.variables.state_starts[:-1]
+            return totals + np.take_along_axis(remainders, best, axis=1).sum(axis=1)
+        with np.errstate(invalid="ignore"):
+            return totals + np.sum(beliefs * (remainders - counts * log(beliefs)), axis=1, where=beliefs > 0)
+
+    def _map(self, findings: Findings) -> tuple[Answer, Floats]:
+        return self._best_of(self._solve("max", findings, cold_start), findings)
+
+    def _best_of(self, solution: Solution, findings: Findings) -> tuple[Answer, Floats]:
+        problem, start = solution.problem, solution.as_start(keeps_zeros=True)
+        loaded = problem.loaded(FROM_ROOTS, 1, arithmetic("max", False, "float64"))
+        parent_weights = problem.structure.ends(FROM_ROOTS, last=False)
+        states = np.zeros_like(findings.observed)
+        scores, bounds = np.full((2, len(states)), -math.inf)
+        for case in np.flatnonzero(solution.status != IMPOSSIBLE)[:, np.newaxis]:
+            run = Run(loaded, problem.potentials.log_priors(findings.of_cases(case)), Tuning())
+            start(run, case)
+            best = repaired(self._search, run.log_priors[0], decode(run)[0], run.log_beliefs()[0])
+            states[case], scores[case], is_impossible = best
+            bounds[case] = -math.inf if is_impossible else np.maximum(score_bound(run, parent_weights), scores[case])
+        solution.status[bounds == -math.inf] = IMPOSSIBLE
+        return Answer(states, scores, solution.report(self.method)), bounds
+
+    def _max_marginals(self, findings: Findings, layout: Layout) -> Answer:
+        solution = self._solve("max", findings, cold_start)
+        best, _ = self._best_of(solution, findings)
+        logs = solution.gathered(Run.log_beliefs, (self._everything.width,))
+        return best._replace(values=self._of_targets(logs, layout) + best.total[:, np.newaxis])

@@ -1,0 +1,317 @@
+"""One run of sweeps on a block of cases: its arrays, its threads, and reading it back."""
+
+import copy
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sumprod.algebra.arrays import Floats, Ints, aligned_empty, exp, log, log_sum, runs, starts_of
+from sumprod.loopy.arithmetic import Arithmetic, arithmetic
+from sumprod.loopy.families import Potentials
+from sumprod.loopy.layout import Layout, cell_places, interleaved
+from sumprod.loopy.messages import Numbers, Scratch, Settings, State
+from sumprod.loopy.segments import Segments
+from sumprod.loopy.sweeps import OUT_OF_RANGE, PROGRESS, RUNNING, Goal, reparameterise, sweep
+from sumprod.runtime import progress as reports
+from sumprod.runtime.threads import for_each, thread_count
+
+# In cells of work, each a nanosecond at most: enough to wake a thread for, and the most for one call.
+_SHARED_COST, _COST_A_CALL = 600_000, 1e8
+_WHOLE = (0, 1)
+NEVER = Goal(-1.0, 1 << 62)
+# What a zero becomes in a message that starts a run, since other evidence may allow its state.
+_FAINTEST_START = 30.0
+# On models with zeros, messages may converge only by fading without end.
+_FAINT = 1e-12
+
+
+class Tuning(NamedTuple):
+    damping: float = 0.0
+    scale: float = 1.0
+    offset: float = 0.0
+
+
+class Loaded:
+    """A layout with a model's numbers in one arithmetic. It is never changed, so runs share it."""
+
+    def __init__(self, layout: Layout, potentials: Potentials, kind: Arithmetic, weights: Floats | None) -> None:
+        self.layout, self.potentials, self.arithmetic, self.weights = layout, potentials, kind, weights
+        families, blocks = layout.families.families, layout.program.blocks.copy()
+        counts = [
+            len(each.logs) if weights is None else len(family.scopes)
+            for family, each in zip(families, potentials.parameters, strict=True)
+        ]
+        starts = starts_of(
+            np.array(
+                [count * each.logs.shape[1] for count, each in zip(counts, potentials.parameters, strict=True)], int
+            )
+        )
+        parameters, ordered = aligned_empty(int(starts[-1]), kind.real), [np.empty(0)]
+        self.parameter_rows = 0
+        for number, (family, placed) in enumerate(zip(families, layout.placed, strict=True)):
+            logs, own = potentials.parameters[number].logs, parameters[starts[number] : starts[number + 1]]
+            if weights is not None:
+                ordered.append(weights[family.first + placed.order])
+                logs = logs / weights[family.first : family.first + len(family.scopes), np.newaxis]
+            part, shared, columns = (
+                blocks[placed.first_block :][: len(placed.block_starts) - 1],
+                len(logs) == 1,
+                logs.shape[1],
+            )
+            part["parameters"] = starts[number] + (0 if shared else columns * placed.block_starts[:-1])
+            part["columns"], part["shared"] = columns, shared
+            if shared:
+                own[:] = logs[0]
+            else:
+                interleaved(placed, logs, own)
+            self.parameter_rows = max(self.parameter_rows, columns * int(part["count"].max()) * layout.cases)
+        if not kind.in_logs:
+            np.exp(parameters, out=parameters)
+        self.program = layout.program._replace(blocks=blocks)
+        self.numbers = Numbers(parameters, np.concatenate(ordered, dtype=kind.real), np.empty(0, kind.real))
+        self.log_range = log_range(layout.families.widest, potentials, kind, weights)
+
+    def scratch(self) -> Scratch:
+        real, layout = self.arithmetic.real, self.layout
+        rows, parameters = aligned_empty(layout.scratch_size, real), aligned_empty(self.parameter_rows, real)
+        return Scratch(rows, parameters, np.zeros(max(layout.lanes, layout.cases), real), np.full(2, -1))
+
+
+def log_range(widest_scope: int, potentials: Potentials, kind: Arithmetic, weights: Floats | None) -> float:
+    """How far from one, in logs, plain messages and beliefs may be, so that no rule can leave the range of floats."""
+    spread = potentials.spread / (1.0 if weights is None else weights.min(initial=1.0))
+    return (0.9 * math.log(kind.widest) - spread) / (2 * (widest_scope - 1))
+
+
+class Run:
+    """The messages and beliefs of `layout.cases` cases.
+
+    Parameters
+    ----------
+    log_priors
+        A row for each case.
+    exponents
+        For each variable, the power of its belief.
+    anchored
+        Whether this is a double loop, in which each belief is drawn towards an earlier one.
+    """
+
+    def __init__(
+        self,
+        loaded: Loaded,
+        log_priors: Floats,
+        tuning: Tuning,
+        exponents: Floats | None = None,
+        anchored: bool = False,
+    ) -> None:
+        layout, kind = loaded.layout, loaded.arithmetic
+        self.loaded, self.layout, self.arithmetic, self.log_priors = loaded, layout, kind, log_priors
+        self.program, self.numbers, self.tuning = loaded.program, loaded.numbers, tuning
+        self.segments = Segments(layout.families.sizes)
+        if exponents is not None:
+            self.numbers = self.numbers._replace(exponents=layout.by_slot(exponents).astype(kind.real))
+        self.progress = np.zeros(layout.cases, PROGRESS)
+        self.progress["limit"], self.progress["mark"], self.progress["residual"] = 1 << 62, math.inf, math.inf
+        logs = self._by_slots(log_priors)
+        too_wide = np.zeros(layout.cases, bool)
+        if not kind.in_logs:
+            too_wide = ((np.abs(logs) > loaded.log_range) & np.isfinite(logs)).any(axis=0)
+        priors = (logs if kind.in_logs else exp(np.where(too_wide, 0, logs))).astype(kind.real).ravel()
+        messages = aligned_empty(layout.message_count * layout.cases, kind.real)
+        messages.fill(kind.unit)
+        anchors = np.full(len(priors) * anchored, kind.one)
+        frozen = np.zeros(max(layout.lanes, layout.cases), kind.real)
+        self.state = State(
+            messages, priors.copy(), priors, anchors, frozen, np.zeros(layout.cases, int), np.zeros(1, int)
+        )
+        self.scratches = [loaded.scratch()]
+        self.scratches[0].worst[: layout.cases][too_wide] = math.inf
+        self.threads = thread_count()
+
+    def fork(self, anchored: bool = True) -> "Run":
+        """A copy that can go on by itself. If it is not `anchored`, a double loop becomes plain sweeps."""
+        twin = copy.copy(self)
+        twin.state = State._make(array if array is self.state.priors else array.copy() for array in self.state)
+        twin.progress, twin.scratches = self.progress.copy(), [self.loaded.scratch()]
+        if not anchored and len(self.state.anchors):
+            twin.state, twin.numbers = twin.state._replace(anchors=twin.state.anchors[:0]), self.loaded.numbers
+        return twin
+
+    def resume(self) -> None:
+        """Let the cases that had stopped run again."""
+        self.progress["status"], self.progress["limit"] = RUNNING, 1 << 62
+        self.state.frozen[:], self.state.stopped[:] = 0, 0
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self.state.stopped[0] < self.layout.cases)
+
+    def settings(self, measures: bool = False, decides: bool = False) -> Settings:
+        kind, (damping, scale, offset) = self.arithmetic, self.tuning
+        faint = _FAINT if self.loaded.potentials.has_zeros and not kind.averages else 0.0
+        logs = log(np.array([1 - damping, damping, faint]))
+        new_share, old_share, faint = exp(logs) if kind.scaled else logs
+        faint, certain = (logs[2], -logs[2]) if kind.in_logs else (faint, 1 / faint if faint else math.inf)
+        least, most = (0, 0) if kind.in_logs else exp(np.array([-1, 1]) * self.loaded.log_range)
+        numbers = map(kind.real, (new_share, old_share, scale, offset, least, most, faint, certain))
+        return Settings(measures, decides, (scale, offset) != (1, 0), *numbers)
+
+    def collect(self) -> None:
+        """Bring every belief into line with the messages."""
+        self._call(self.settings(), (1, 2 * len(self.program.stages), 2), NEVER, 1)
+
+    def advance(self, sweeps: int, goal: Goal, measures: bool = True, decides: bool = False) -> None:
+        """Do up to this many sweeps."""
+        settings, end = self.settings(measures, decides), 2 * len(self.program.stages) + 1
+        costs, shared = self.layout.phase_costs, []
+        if self.threads > 1 and len(costs) == end - 1:
+            shared = np.flatnonzero((costs >= _SHARED_COST) & self.layout.phase_splits).tolist()
+        at_once = 1 if shared else max(1, int(_COST_A_CALL / (self.layout.cost + 1)))
+        for done in range(0, sweeps, at_once):
+            if not self.is_running:
+                break
+            first = 0
+            for phase in shared:
+                if first < phase:
+                    self._call(settings, (first, phase, 1), goal, 1)
+                self._share(settings, phase)
+                first = phase + 1
+            self._call(settings, (first, end, 1), goal, min(at_once, sweeps - done))
+            reports.report("Passing messages")
+
+    def _call(
+        self, settings: Settings, phases: tuple[int, int, int], goal: Goal, sweeps: int, share: tuple[int, int] = _WHOLE
+    ) -> None:
+        run = sweep.sized(self.layout.cost * sweeps * 3)
+        scratch = self.scratches[share[0]]
+        run(
+            self.arithmetic,
+            self.program,
+            self.numbers,
+            self.state,
+            scratch,
+            settings,
+            phases,
+            share,
+            self.progress,
+            goal,
+            sweeps,
+        )
+
+    def _share(self, settings: Settings, phase: int) -> None:
+        parts = int(min(self.threads, 2 * self.layout.phase_costs[phase] // _SHARED_COST))
+        self.scratches += [self.loaded.scratch() for _ in range(len(self.scratches), parts)]
+        for_each(lambda part: self._call(settings, (phase, phase + 1, 1), NEVER, 1, (part, parts)), range(parts))
+        for scratch in self.scratches[1:]:
+            np.maximum(self.scratches[0].worst, scratch.worst, out=self.scratches[0].worst)
+            scratch.worst[:] = 0
+
+    def _by_slots(self, logs: Floats) -> Floats:
+        """Turn rows over all states into (slots, cases): ratios, or logs whose greatest is zero."""
+        layout, signs = self.layout, self.layout.state_signs
+        spread = (
+            np.empty(layout.slot_count * len(logs))
+            if signs.all()
+            else self._by_state_slots(self.segments.centred(logs))
+        )
+        spread = spread.reshape(-1, len(logs))
+        seconds = np.flatnonzero(signs > 0)
+        with np.errstate(invalid="ignore"):
+            spread[layout.state_slots[seconds]] = (logs[:, seconds] - logs[:, seconds - 1]).T
+        return spread
+
+    def set_beliefs(self, probabilities: Floats) -> None:
+        """Start mean field from a row of probabilities for each case."""
+        self.state.beliefs[:] = self._by_state_slots(probabilities)
+
+    def _by_state_slots(self, rows: Floats) -> Floats:
+        spread = np.empty((self.layout.slot_count, len(rows)))
+        spread[self.layout.state_slots] = rows.T
+        return spread.ravel()
+
+    def log_beliefs(self) -> Floats:
+        """A row over all states for each case. The greatest of each variable is zero, but under mean field."""
+        stored = self.state.beliefs.reshape(-1, self.layout.cases).astype(float, copy=False)
+        logs = log(stored) if self.arithmetic.scaled else stored
+        return _by_state(logs[self.layout.state_slots], self.layout.state_signs).T
+
+    def probabilities(self) -> Floats:
+        """Normalised beliefs, as a row over all states for each case."""
+        return self.segments.shares(self.log_beliefs())
+
+    def _message_places(self, family: int, factors: Ints) -> tuple[Ints, Ints]:
+        """For some factors, the place of each state of each position. Also each of those states' signs."""
+        placed, shape = self.layout.placed[family], np.array(self.layout.families.families[family].shape)
+        first = int(self.program.blocks["messages"][placed.first_block])
+        is_ratio, states = (np.diff(placed.rows) < shape).repeat(shape), runs(0 * shape, shape)
+        rows = placed.rows[:-1].repeat(shape) + states * ~is_ratio
+        return first + cell_places(placed, int(placed.rows[-1]), factors)[:, rows], (2 * states - 1) * is_ratio
+
+    def log_messages(self, family: int, factors: Ints) -> Floats:
+        """The messages of some factors of a family, of shape (factors, each state of each position, cases)."""
+        places, signs = self._message_places(family, factors)
+        stored = self.state.messages.reshape(-1, self.layout.cases)[places].astype(float)
+        return _by_state(stored if self.arithmetic.in_logs else log(stored), signs)
+
+    def set_messages(self, family: int, logs: Floats, keeps_zeros: bool) -> None:
+        """Take all of a family's messages, in the form that `log_messages` gives."""
+        kind, start = self.arithmetic, 0
+        places, signs = self._message_places(family, np.arange(len(logs)))
+        stored = self.state.messages.reshape(-1, self.layout.cases)
+        for states in self.layout.families.families[family].shape:
+            values, own = logs[:, start : start + states], places[:, start : start + states]
+            if not keeps_zeros:
+                floor = -math.inf if kind.in_logs else -self.loaded.log_range / 2
+                values = np.where(np.isfinite(values), values, -_FAINTEST_START)
+                values = np.maximum(values - values.max(axis=1, keepdims=True), floor)
+            with np.errstate(invalid="ignore"):
+                if signs[start]:
+                    values, own = values[:, 1:] - values[:, :1], own[:, 1:]
+                elif kind.scaled or self.tuning.damping:
+                    values = values - log_sum(values, 1)[:, np.newaxis] + math.log(states)
+            stored[own] = values if kind.in_logs else exp(values)
+            start += states
+
+    def split(self, parent_weights: Floats | None, probabilities: Floats | None = None) -> tuple[Floats, Floats]:
+        """For each case, the constant and the remainders of `reparameterise`, with the prior and all scales in them.
+
+        It is done in double precision, so that bounds hold whatever the precision of the sweeps. Mean field
+        gives its `probabilities` again, since the stored ones may not quite sum to one.
+        """
+        layout, loaded, state = self.layout, self.loaded, self.state
+        if self.arithmetic.precision != "float64":
+            kind = arithmetic(self.arithmetic.rule, self.arithmetic.scaled, "float64")
+            loaded = Loaded(layout, loaded.potentials, kind, loaded.weights)
+            state = State._make(array.astype(float) if array.dtype.kind == "f" else array for array in state)
+        if probabilities is not None:
+            state = state._replace(beliefs=self._by_state_slots(probabilities))
+        parents, start = np.empty(0 if parent_weights is None else len(parent_weights)), 0
+        for family, placed in zip(layout.families.families, layout.placed, strict=True) if len(parents) else ():
+            own = slice(start, start := start + family.scopes.size)
+            interleaved(placed, parent_weights[own].reshape(family.scopes.shape), parents[own])  # type: ignore[index]
+        totals, remainders = np.zeros(layout.cases), np.zeros((2 * layout.slot_count, layout.cases))
+        reparameterise.sized(6 * layout.cost)(
+            loaded.arithmetic,
+            loaded.program,
+            loaded.numbers,
+            state,
+            loaded.scratch(),
+            parents,
+            totals,
+            remainders.ravel(),
+        )
+        return totals + loaded.potentials.log_scale, self.log_priors + remainders[layout.remainder_places].T
+
+
+def _by_state(logs: Floats, signs: Ints) -> Floats:
+    """Turn log ratios into the logs of their two states, whose signs are -1 and 1. Other states have the sign 0."""
+    if not signs.any():
+        return logs
+    column = signs[:, np.newaxis]
+    return (
+        np.minimum(logs * column, 0)
+        if signs.all()
+        else np.where(column, np.minimum(logs * (column | (column == 0)), 0), logs)
+    )

@@ -1,0 +1,159 @@
+"""Reading a solution by name: factors' beliefs, and each round's messages."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sumprod.algebra.arrays import Floats, Ints, exp, finite_peak, starts_of
+from sumprod.errors import QueryError
+from sumprod.loopy.ladder import Solution
+from sumprod.loopy.run import Run
+from sumprod.loopy.sweeps import IMPOSSIBLE
+from sumprod.model.groups import FactorGroup, GroupMember
+from sumprod.model.results import Layout, Posterior, Report, table_over
+from sumprod.model.table import Table
+
+
+def _normalised(logs: Floats, axes: tuple[int, ...]) -> Floats:
+    values = exp(logs - finite_peak(logs, axes))
+    with np.errstate(invalid="ignore"):
+        return values / values.sum(axis=axes, keepdims=True)
+
+
+class FactorBeliefs:
+    """Works out a group's beliefs when they are asked for: potential ** (1 / weight) times the cavities."""
+
+    def __init__(self, solution: Solution) -> None:
+        self.solution = solution
+        self._known: dict[int, Floats] = {}
+
+    def __call__(self, group: FactorGroup) -> Floats:
+        if group.position not in self._known:
+            read = functools.partial(self._of_run, group)
+            values = self.solution.gathered(read, (len(group), *group.numbers.shape))
+            values[self.solution.status == IMPOSSIBLE] = math.nan
+            self._known[group.position] = values
+        return self._known[group.position]
+
+    def _of_run(self, group: FactorGroup, run: Run) -> Floats:
+        problem, shape = self.solution.problem, group.numbers.shape
+        starts, beliefs = problem.model.variables.state_starts, run.log_beliefs()
+        logs = np.zeros((run.layout.cases, len(group), *shape))
+        sends = group.position in problem.families.places and not run.arithmetic.averages
+        if sends:
+            family, first = problem.families.places[group.position]
+            factors = first + np.arange(len(group))
+            messages = np.moveaxis(run.log_messages(family, factors), -1, 0)
+            weights = (
+                np.ones(1)
+                if run.loaded.weights is None
+                else run.loaded.weights[problem.families.families[family].first + factors]
+            )
+            logs += group.numbers.log_potentials() / weights.reshape(-1, *[1] * len(shape))
+        for position, row in enumerate(starts_of(np.array(shape, int))[:-1]):
+            cavities = beliefs[:, starts[group.scopes[:, position, np.newaxis]] + np.arange(shape[position])]
+            if sends:
+                with np.errstate(invalid="ignore"):
+                    cavities = np.where(
+                        cavities == -math.inf, cavities, cavities - messages[..., row : row + shape[position]]
+                    )
+            logs += np.expand_dims(cavities, tuple(2 + axis for axis in range(len(shape)) if axis != position))
+        return _normalised(logs, tuple(range(2, logs.ndim)))
+
+
+class Step:
+    """The messages and beliefs after one round.
+
+    Attributes
+    ----------
+    iteration
+        How many rounds have been done.
+    residual
+        The largest relative change that this round's updates would have made to a message with no damping.
+    solver
+        The solver that did this round.
+    """
+
+    def __init__(self, solution: Solution, layout: Layout, report: Report, log_z_of: Callable[[Run], Floats]) -> None:
+        self._solution, self._run, self._layout, self._log_z_of = solution, solution.parts[0][0], layout, log_z_of
+        self._report = report._replace(
+            **{name: value.item() for name, value in report._asdict().items() if isinstance(value, np.ndarray)}
+        )
+        self.iteration, self.residual, self.solver = self._report.iterations, self._report.residual, self._report.solver
+
+    @functools.cached_property
+    def beliefs(self) -> Posterior:
+        """Each variable's belief, and through `.factor` each factor's. It can be a `warm_start`."""
+        values, log_z = self._run.probabilities(), self._log_z_of(self._run)
+        return Posterior(self._layout, values, log_z, False, self._report, FactorBeliefs(self._solution))
+
+    @property
+    def free_energy(self) -> float:
+        """Minus the method's value of log Z at these messages."""
+        return -self.beliefs.log_z
+
+    def message(self, sender: Any, receiver: Any, normalized: bool = True) -> Table:
+        """The message from a factor to one of its variables, or the other way.
+
+        Messages on loops have no scale of their own, so with `normalized=False` the greatest entry is one.
+        """
+        model = self._solution.problem.model
+        from_factor = self._is_factor(sender)
+        if from_factor == self._is_factor(receiver):
+            raise QueryError(f"A message goes between a factor and a variable, not from {sender!r} to {receiver!r}.")
+        factor, name = (sender, receiver) if from_factor else (receiver, sender)
+        (group, row), variable = model.locate(factor), model.variables.find(name)
+        if row is None or variable not in group.scopes[row]:
+            raise QueryError(f"{factor!r} must be one factor that has {model.variables[variable]!r} in its scope.")
+        logs = (
+            self._incoming(group, np.array([row]), variable)[0] if from_factor else self._outgoing(group, row, variable)
+        )
+        values = _normalised(logs, (0,))
+        return table_over(
+            model.variables, np.array([variable]), values if normalized else values / values.max(), self._report
+        )
+
+    def _is_factor(self, place: Any) -> bool:
+        model = self._solution.problem.model
+        if isinstance(place, str):
+            return place not in model.variables and any(group.name == place for group in model.factors)
+        return isinstance(place, FactorGroup | GroupMember)
+
+    def _incoming(self, group: FactorGroup, rows: Ints, variable: int) -> Floats:
+        """The log messages of some factors of a group to a variable that they all hold."""
+        problem = self._solution.problem
+        if group.scopes.shape[1] == 1:
+            return np.array([problem.model.log_table(group[row]) for row in rows.tolist()])
+        family, first = problem.families.places[group.position]
+        starts = starts_of(np.array(problem.families.families[family].shape))[
+            (group.scopes[rows] == variable).argmax(axis=1)
+        ]
+        states = starts[:, np.newaxis] + np.arange(problem.model.variables.count_of(variable))
+        return np.take_along_axis(self._run.log_messages(family, first + rows)[..., 0], states, axis=1)
+
+    def _outgoing(self, group: FactorGroup, row: int, variable: int) -> Floats:
+        """Under belief propagation, the evidence times all the other factors' messages."""
+        run, problem = self._run, self._solution.problem
+        own = slice(*problem.model.variables.state_starts[variable : variable + 2])
+        belief, message = run.log_beliefs()[0, own], self._incoming(group, np.array([row]), variable)[0]
+        if run.arithmetic.averages:
+            return belief
+        with np.errstate(invalid="ignore"):
+            if np.isfinite(message).all() or run.loaded.weights is not None or group.scopes.shape[1] == 1:
+                return np.where(belief == -math.inf, belief, belief - message)
+        # A zero cannot be divided out.
+        logs = run.log_priors[0, own].copy()
+        for other in problem.model.factors:
+            rows = np.flatnonzero((other.scopes == variable).any(axis=1))
+            rows = rows[rows != row] if other.position == group.position else rows
+            if other.scopes.shape[1] > 1 and len(rows):
+                logs += self._incoming(other, rows, variable).sum(axis=0)
+        return logs
+
+    def __repr__(self) -> str:
+        return (
+            f"Round {self.iteration} ({self.solver}): residual {self.residual:.3g}, free energy {self.free_energy:.9g}"
+        )
