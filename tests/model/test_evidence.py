@@ -90,3 +90,81 @@ def test_an_array_batch_equals_a_list_of_dicts(engine):
 def test_an_empty_batch_gives_empty_answers(engine):
     assert engine.marginals([])["flag"].to_numpy().shape == (0, 2)
     assert engine.map([]).log_score.shape == engine.log_z([]).shape == (0,)
+
+
+def test_masked_entries_say_nothing(engine):
+    states, third = np.ma.array([[2, 7], [0, 1]], mask=[[0, 1], [1, 0]]), [1 / 3] * 3
+    expected = [[[0, 0, 1], third], [third, [0, 1, 0]]]
+    logs = np.ma.masked_invalid(np.where(states.mask[..., np.newaxis], np.nan, np.zeros(3)))
+    logs[0, 0], logs[1, 1] = [-np.inf, -np.inf, 0], [-np.inf, 0, -np.inf]
+    for evidence in (
+        {"x": states},
+        {"x": list(states)},
+        {"x": [list(row) for row in states]},
+        {"x[0,0]": 2, "x[0,1]": np.ma.masked, "x[1,1]": 1},
+        sp.Evidence().observe("x", states),
+        sp.Evidence().observe("x", states.data, mask=np.ma.array(np.ones((2, 2), bool), mask=states.mask)),
+        sp.Evidence().weigh("x", logs),
+    ):
+        assert_allclose(engine.marginals(evidence)["x"], expected)
+
+
+def test_a_generator_of_variables_holds_for_every_query(engine):
+    evidence = sp.Evidence().observe((name for name in ["flag"]), "FALSE").weigh(iter(["count"]), [-np.inf, 0])
+    for _ in range(2):
+        assert engine.marginals(evidence)[["flag", "count"]].tolist() == [[0, 1], [0, 1]]
+
+
+def test_a_set_of_variables_is_taken_only_where_order_does_not_matter(engine):
+    names = {"x[0,0]", "x[1,1]"}
+    assert engine.marginals(sp.Evidence().observe(names, 2), targets=names)["x[1,1]"]["2"] == 1
+    for query in (
+        lambda: sp.Evidence().observe(names, [0, 1]),
+        lambda: sp.Evidence().weigh(names, np.zeros((2, 3))),
+        lambda: engine.joint(names),
+        lambda: engine.marginals()[names],
+    ):
+        with pytest.raises(sp.QueryError, match="a set has none"):
+            query()
+
+
+def test_a_dict_is_not_taken_for_its_keys(engine):
+    for query in (
+        engine.joint,
+        lambda given: engine.marginals(None, given),
+        lambda given: sp.Evidence().observe(given, 0),
+    ):
+        with pytest.raises(sp.QueryError, match="values would be ignored"):
+            query({"flag": "TRUE"})
+
+
+def test_an_integer_that_spells_another_variables_name_is_refused():
+    graph = sp.FactorGraph()
+    for name in (1, 2, 3):
+        graph.add_variable(name, 2)
+    engine = sp.infer(graph)
+    with pytest.raises(sp.UnknownNameError, match="as an id it means '2', but another variable is called '1'"):
+        engine.marginals({1: 0})
+    assert engine.marginals(sp.Evidence({"1": 0}).observe(np.array([1]), 1))[["1", "2"]].tolist() == [[1, 0], [0, 1]]
+
+
+def test_malformed_evidence_raises_the_packages_own_error(engine):
+    for query in (
+        lambda: engine.marginals({"x": {0: 1, 1: 2}}),
+        lambda: engine.marginals({"x": [{0: 1}, {0: 1}]}),
+        lambda: sp.Evidence("wet"),
+        lambda: sp.Evidence([{"flag": "TRUE", "count": 1}]),
+        lambda: sp.Evidence().observe("x", 0, mask=[[True], [True, False]]),
+    ):
+        with pytest.raises(sp.EvidenceError):
+            query()
+
+
+def test_loose_names_and_clashes_are_found_as_the_model_grows():
+    graph = sp.FactorGraph()
+    graph.add_variable("a", 2), graph.add_variables("x", 2, 2)
+    assert [graph.variables.find(name) for name in ("A", " X[1]")] == [0, 2]
+    graph.add_variable("y[1]", 2), graph.add_variables("z", 2, 2)
+    assert [graph.variables.find(name) for name in ("Y[1]", "Z[0]")] == [3, 4]
+    with pytest.raises(sp.ModelError, match="already in use"):
+        graph.add_variables("y", 2, 2)

@@ -80,3 +80,19 @@ def test_a_variable_that_was_no_target_is_refused(engine):
     assert list(posterior) == ["value"]
     with pytest.raises(sp.UnknownNameError, match="not a target"):
         posterior["<rain>"]
+
+
+def test_an_unpickled_table_is_still_read_only():
+    table = pickle.loads(pickle.dumps(WET))
+    assert table.to_dict() == WET.to_dict()
+    assert not table.to_numpy().flags.writeable
+
+
+def test_malformed_arguments_raise_the_packages_own_errors(engine):
+    for states, values in ((["a"], [1, 2]), ({"a": 2}, ["x", "y"]), ({"a": 2}, [[1], [1, 2]])):
+        with pytest.raises(sp.ModelError):
+            sp.Table(states, values)
+    with pytest.raises(sp.QueryError, match="takes a dict"):
+        engine.with_log_tables([1])
+    with pytest.raises(sp.QueryError, match=r"engine\.joint"):
+        engine.marginals().factor(["<rain>", "value"])

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sumprod.algebra.arrays import Floats, Ints, frozen
+from sumprod.algebra.arrays import Floats, Ints
 from sumprod.algebra.semirings import Semiring
 from sumprod.errors import ConvergenceWarning, ImpossibleEvidenceError, QueryError, TooLargeError
 from sumprod.model.evidence import UNOBSERVED, EvidenceLike, Findings, encode
@@ -90,7 +90,7 @@ class Engine:
         rain      no     0.333333
         rain      yes    0.666667
         """
-        findings = encode(evidence, self._model.variables, self._unobserved)
+        findings = encode(evidence, self._model.variables, self._unobserved, self._reserve)
         layout = self._everything if targets is None else self._layout(targets)
         answer = self._marginals(findings, layout)
         report = self._checked(answer, findings, on_error)
@@ -110,6 +110,11 @@ class Engine:
     def map(self, evidence: EvidenceLike = None, *, on_error: OnError = "raise") -> Best:
         """The assignment of all variables with the highest score, among those that agree with the evidence."""
         findings = self._encode(evidence)
+        if findings.batched:
+            cases = len(findings.observed)
+            self._reserve(
+                2.0 * findings.observed.nbytes, f"the assignments of {cases:,} cases", "Ask for fewer at once."
+            )
         answer, upper_bound = self._map(findings)
         report = self._checked(answer, findings, on_error)
         return Best(self._assignment(answer.values, findings, (), report), answer.total, upper_bound)
@@ -178,6 +183,8 @@ class Engine:
 
     def with_log_tables(self, log_tables: Mapping[Factor, ArrayLike]) -> Self:
         """A new engine in which the given factors have new log potentials. It keeps this one's plans."""
+        if not isinstance(log_tables, Mapping):
+            raise QueryError(f"with_log_tables takes a dict, {{factor: log table}}, not a {type(log_tables).__name__}.")
         twin = copy.copy(self)
         twin._model = self._model.with_log_tables(log_tables)
         twin._everything, twin._single_targets = Layout(twin._model, None), {}
@@ -236,7 +243,7 @@ class Engine:
             )
 
     def _encode(self, evidence: EvidenceLike) -> Findings:
-        return encode(evidence, self._model.variables, self._unobserved)
+        return encode(evidence, self._model.variables, self._unobserved, self._reserve)
 
     def _layout(self, targets: Selection | None) -> Layout:
         if targets is None:
@@ -245,7 +252,7 @@ class Engine:
             targets = targets[0]
         if type(targets) is str and targets in self._single_targets:
             return self._single_targets[targets]
-        ids = self._model.variables.select(targets).ravel()
+        ids = self._model.variables.select(targets, ordered=False).ravel()
         layout = Layout(self._model, np.unique(ids) if len(ids) > 1 else ids.astype(np.int64))
         if type(targets) is str and targets in self._model.variables.named:
             self._single_targets[targets] = layout
@@ -282,7 +289,7 @@ class Engine:
             answer.values[impossible] = math.nan if answer.values.dtype.kind == "f" else -1
         fields = {"converged": report.converged | impossible, "iterations": report.iterations, "impossible": impossible}
         fields |= {name: getattr(report, name) for name in ("solver", "residual") if getattr(report, name) is not None}
-        arrays = {name: np.broadcast_to(value, impossible.shape) for name, value in fields.items()}
+        arrays: dict[str, Any] = {name: np.broadcast_to(value, impossible.shape) for name, value in fields.items()}
         report = report._replace(**{name: each if findings.batched else each.item() for name, each in arrays.items()})
         if self._warns and not arrays["converged"].all():
             cases = f" in {np.sum(~arrays['converged']):,} of {len(impossible):,} cases" * findings.batched

@@ -1,7 +1,8 @@
 """Evidence as users give it, and as engines read it."""
 
 import math
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,9 +12,14 @@ from sumprod.algebra.arrays import Flags, Floats, Ints, log, runs, starts_of
 from sumprod.errors import EvidenceError, ModelError, UnknownNameError
 from sumprod.factors.tables import check_potentials
 from sumprod.model.states import States
-from sumprod.model.variables import Selection, Variables
+from sumprod.model.variables import Selection, Variables, check_collection
 
 UNOBSERVED = -1
+# Log likelihoods are held to this when their sum would pass the range of floats, and so turn into -inf.
+_LARGEST_TERM = 1e300
+
+# Refuses a number of bytes, for a purpose and with advice, if they are too many.
+Reserve = Callable[[float, str, str], None]
 
 
 class Findings(NamedTuple):
@@ -23,10 +29,22 @@ class Findings(NamedTuple):
     weighed: Ints  # The variables with soft evidence, in rising order.
     log_weights: Floats  # (cases, their states end to end).
     batched: bool
+    # Which of `log_weights` are zero only because nothing was given, or None if there are no such.
+    blank: Flags | None = None
 
     def of_cases(self, cases: slice | Ints) -> "Findings":
         log_weights = self.log_weights[cases] if len(self.weighed) else self.log_weights
-        return self._replace(observed=self.observed[cases], log_weights=log_weights)
+        blank = None if self.blank is None else self.blank[cases]
+        return self._replace(observed=self.observed[cases], log_weights=log_weights, blank=blank)
+
+
+class _Soft(NamedTuple):
+    """One part of the soft evidence."""
+
+    rows: int | slice
+    ids: Ints
+    log_weights: Floats  # (cases or 1, their states end to end).
+    blank: Flags | None = None
 
 
 _NO_VARIABLES = np.empty(0, np.int64)
@@ -51,9 +69,11 @@ class Evidence:
 
     def __init__(self, findings: Mapping[Any, Any] | None = None) -> None:
         """Start empty, or from `{variable: state}` and `{variable: {state: likelihood}}` entries."""
-        self._named = dict(findings or {})
-        self._observations: list[tuple[Selection, NDArray[Any], Flags]] = []
-        self._weights: list[tuple[Selection, Floats]] = []
+        if findings is not None and not hasattr(findings, "keys"):
+            raise EvidenceError(f"Evidence starts from a dict such as {{'wet': 'yes'}}, not {findings!r}.")
+        self._named = {} if findings is None else dict(findings)
+        self._observations: list[tuple[Selection, NDArray[Any], Flags | None, Flags]] = []
+        self._weights: list[tuple[Selection, Floats, Flags | None]] = []
 
     def observe(self, variables: Selection, states: ArrayLike, mask: ArrayLike | None = None) -> Self:
         """Observe an array of variables.
@@ -62,19 +82,31 @@ class Evidence:
         ----------
         states
             The state of each, by name: a number finds the state that is spelled so, or its interval.
-            NaN and None are unobserved.
+            NaN, None and the masked entries of a masked array are unobserved.
         mask
             True where a variable was observed. Elsewhere `states` is not read.
         """
-        seen = np.array(True if mask is None else mask)
+        seen, hidden = _array(True if mask is None else mask, "The mask")
+        if hidden is not None:
+            seen[hidden] = False
         if seen.dtype != bool and not np.isin(seen, (0, 1)).all():
             raise EvidenceError("A mask must hold only True and False.")
-        self._observations.append((_snapshot(variables), _labels(states), seen.astype(bool)))
+        labels, hidden = _array(states, "The states")
+        selection = _snapshot(variables, ordered=labels.ndim + seen.ndim > 0)
+        self._observations.append((selection, labels, hidden, seen.astype(bool)))
         return self
 
     def weigh(self, variables: Selection, log_likelihood: ArrayLike) -> Self:
-        """Add soft evidence: a log likelihood for each state of each variable, with states on the last axis."""
-        self._weights.append((_snapshot(variables), _numbers(log_likelihood, True, "A log likelihood")))
+        """Add soft evidence: a log likelihood for each state of each variable, with states on the last axis.
+
+        The masked entries of a masked array say nothing: they count as a log likelihood of 0.
+        """
+        hidden = None
+        if _has_mask(log_likelihood):
+            given, hidden = _array(log_likelihood, "A log likelihood")
+            log_likelihood = given if hidden is None else np.where(hidden, 0, given)
+        logs = _numbers(log_likelihood, True, "A log likelihood")
+        self._weights.append((_snapshot(variables, ordered=logs.ndim > 1), logs, hidden))
         return self
 
     def __repr__(self) -> str:
@@ -85,7 +117,7 @@ class Evidence:
 EvidenceLike = Mapping[Any, Any] | Evidence | Sequence[Mapping[Any, Any] | Evidence | None] | None
 
 
-def encode(evidence: EvidenceLike, variables: Variables, unobserved: Ints) -> Findings:
+def encode(evidence: EvidenceLike, variables: Variables, unobserved: Ints, reserve: Reserve | None = None) -> Findings:
     """Match evidence to a model's variables. `unobserved` is a row of UNOBSERVED, to copy."""
     if evidence is None:
         return Findings(unobserved.copy(), _NO_VARIABLES, _NO_WEIGHTS, False)
@@ -101,78 +133,119 @@ def encode(evidence: EvidenceLike, variables: Variables, unobserved: Ints) -> Fi
         except (KeyError, TypeError):
             pass
     if isinstance(evidence, Evidence | Mapping):
-        return _Encoder(variables).encode(evidence if isinstance(evidence, Evidence) else Evidence(evidence))
+        return _Encoder(variables, reserve).encode(evidence if isinstance(evidence, Evidence) else Evidence(evidence))
     if isinstance(evidence, list | tuple):
-        return _encode_cases(evidence, variables, unobserved)
+        return _encode_cases(evidence, variables, unobserved, reserve)
     raise EvidenceError(
         f"Evidence is a dict such as {{'wet': 'yes'}}, an sp.Evidence, or a list of those for a batch, "
         f"not a {type(evidence).__name__}."
     )
 
 
-def _encode_cases(cases: Sequence[Any], variables: Variables, unobserved: Ints) -> Findings:
-    encoded = []
+def _reserve_cases(reserve: Reserve | None, cases: int, bytes_each: int) -> None:
+    if reserve is not None and cases > 1:
+        reserve(float(cases) * bytes_each, f"the evidence of {cases:,} cases", "Ask for fewer at once.")
+
+
+def _encode_cases(cases: Sequence[Any], variables: Variables, unobserved: Ints, reserve: Reserve | None) -> Findings:
+    _reserve_cases(reserve, len(cases), unobserved.nbytes)
+    observed = np.empty((len(cases), unobserved.shape[1]), np.int32)
+    soft: list[_Soft] = []
     for number, case in enumerate(cases):
         try:
-            encoded.append(encode(case, variables, unobserved))
+            one = encode(case, variables, unobserved, reserve)
         except (EvidenceError, UnknownNameError) as error:
             raise type(error)(f"In case {number}: {error}") from None
-        if encoded[-1].batched:
+        if one.batched:
             raise EvidenceError(f"Case {number} is itself a batch. A list must hold single cases.")
-    observed = np.concatenate([unobserved[:0], *(case.observed for case in encoded)])
-    soft = [(number, case.weighed, case.log_weights) for number, case in enumerate(encoded) if len(case.weighed)]
-    return Findings(observed, *_gather_weights(soft, len(cases), variables), True)
+        observed[number] = one.observed
+        if len(one.weighed):
+            if not soft:
+                _reserve_cases(reserve, len(cases), unobserved.nbytes + one.log_weights.nbytes)
+            soft.append(_Soft(number, one.weighed, one.log_weights, one.blank))
+    weighed, log_weights, blank = _gather_weights(soft, len(cases), variables, reserve)
+    return Findings(observed, weighed, log_weights, True, blank)
 
 
-def _gather_weights(parts: Sequence[tuple[Any, Ints, Floats]], cases: int, variables: Variables) -> tuple[Ints, Floats]:
-    """Add up soft evidence. A part is which cases, which variables, and their log weights end to end."""
+def _gather_weights(
+    parts: Sequence[_Soft], cases: int, variables: Variables, reserve: Reserve | None
+) -> tuple[Ints, Floats, Flags | None]:
+    """Add up soft evidence, as the `weighed`, `log_weights` and `blank` of findings."""
     if not parts:
-        return _NO_VARIABLES, _NO_WEIGHTS
+        return _NO_VARIABLES, _NO_WEIGHTS, None
     named = np.zeros(len(variables), bool)
-    named[np.concatenate([ids for _, ids, _ in parts])] = True
+    named[np.concatenate([part.ids for part in parts])] = True
     starts = starts_of(variables.counts * named)
-    log_weights = np.zeros((cases, starts[-1]))
-    for rows, ids, values in parts:
-        columns = runs(starts[ids], variables.counts[ids])
-        if np.bincount(ids).max(initial=0) > 1:
-            np.add.at(log_weights[rows].reshape(-1, starts[-1]).T, columns, values.T)
-        elif len(columns) == starts[-1] and (ids[1:] > ids[:-1]).all():
-            log_weights[rows] += values[0] if isinstance(rows, int) else values
-        else:
-            log_weights[rows, columns] += values[0] if isinstance(rows, int) else values
-    return np.flatnonzero(named), log_weights
+    _reserve_cases(reserve, cases, 4 * len(variables) + 9 * int(starts[-1]))
+    log_weights, blank = np.zeros((cases, starts[-1])), None
+    if any(part.blank is not None or isinstance(part.rows, int) for part in parts):
+        blank = np.ones(log_weights.shape, bool)
+    try:
+        with np.errstate(over="raise"):
+            for part in parts:
+                _add_part(part, runs(starts[part.ids], variables.counts[part.ids]), log_weights, blank)
+    except FloatingPointError:
+        held = [part._replace(log_weights=_held(part.log_weights)) for part in parts]
+        return _gather_weights(held, cases, variables, reserve)
+    return np.flatnonzero(named), log_weights, blank
+
+
+def _add_part(part: _Soft, columns: Ints, log_weights: Floats, blank: Flags | None) -> None:
+    rows, ids, values, _ = part
+    width = log_weights.shape[1]
+    if np.bincount(ids).max(initial=0) > 1:
+        np.add.at(log_weights[rows].reshape(-1, width).T, columns, values.T)
+    elif len(columns) == width and (ids[1:] > ids[:-1]).all():
+        log_weights[rows] += values[0] if isinstance(rows, int) else values
+    else:
+        log_weights[rows, columns] += values[0] if isinstance(rows, int) else values
+    if blank is not None and part.blank is not None:
+        np.logical_and.at(blank[rows].reshape(-1, width).T, columns, part.blank.T)
+    elif blank is not None:
+        blank[rows, columns] = False
+
+
+def _held(logs: Floats) -> Floats:
+    return np.where(logs == -np.inf, logs, logs.clip(-_LARGEST_TERM, _LARGEST_TERM))
 
 
 class _Encoder:
     """Collects the parts of one `Evidence`, each with an axis over cases of length 1 or the batch's."""
 
-    def __init__(self, variables: Variables) -> None:
-        self.variables = variables
+    def __init__(self, variables: Variables, reserve: Reserve | None) -> None:
+        self.variables, self.reserve = variables, reserve
         self.cases: int | None = None
         self.hard: list[tuple[Ints, Ints]] = []
-        self.soft: list[tuple[slice, Ints, Floats]] = []
+        self.soft: list[_Soft] = []
 
     def encode(self, evidence: Evidence) -> Findings:
         self.add_named(evidence._named)
-        for selection, labels, mask in evidence._observations:
-            self.add_observations(self.variables.select(selection), labels, mask)
-        for selection, log_likelihood in evidence._weights:
-            self.add_weights(self.variables.select(selection), log_likelihood)
+        for selection, labels, hidden, mask in evidence._observations:
+            self.add_observations(self.variables.select(selection), labels, hidden, mask)
+        for selection, log_likelihood, hidden in evidence._weights:
+            self.add_weights(self.variables.select(selection), log_likelihood, hidden)
         cases = 1 if self.cases is None else self.cases
-        weighed, log_weights = _gather_weights(self.soft, cases, self.variables)
-        return Findings(self.observed(cases), weighed, log_weights, self.cases is not None)
+        weighed, log_weights, blank = _gather_weights(self.soft, cases, self.variables, self.reserve)
+        return Findings(self.observed(cases), weighed, log_weights, self.cases is not None, blank)
 
     def add_named(self, findings: Mapping[Any, Any]) -> None:
         ids, positions = [], []
         for name, finding in findings.items():
             if isinstance(name, str) and name in self.variables.blocks and name:
-                self.add_observations(self.variables.select(name), _labels(finding), np.array(True))
+                if isinstance(finding, Mapping):
+                    raise EvidenceError(
+                        f"{name!r} is an array of variables. Give soft evidence on one of them by its own name, "
+                        f"or on all with sp.Evidence().weigh({name!r}, log_likelihood)."
+                    )
+                self.add_observations(self.variables.select(name), *_array(finding, "The states"), np.array(True))
                 continue
-            variable = self.variables.find(name)
+            variable = self.variables.find_given(name)
             states = self.variables.states_of(variable)
             if isinstance(finding, Mapping):
-                self.soft.append((slice(None), np.array([variable]), self.likelihoods(variable, finding)))
+                self.soft.append(_Soft(slice(None), np.array([variable]), self.likelihoods(variable, finding)))
             elif isinstance(finding, list | tuple | set | np.ndarray):
+                if finding is np.ma.masked:
+                    continue
                 raise EvidenceError(
                     f"The evidence on {name!r} is a {type(finding).__name__}. Give one state, or "
                     "{state: likelihood} for soft evidence. For a batch, give a list of dicts or an sp.Evidence."
@@ -195,8 +268,10 @@ class _Encoder:
             raise EvidenceError(f"Soft evidence on {name!r} needs one number for each state.")
         return log(likelihoods[np.argsort(positions)])[np.newaxis]
 
-    def add_observations(self, ids: Ints, labels: NDArray[Any], mask: Flags) -> None:
+    def add_observations(self, ids: Ints, labels: NDArray[Any], hidden: Flags | None, mask: Flags) -> None:
         labels, mask = self.by_case(labels, ids.shape, "states"), self.by_case(mask, ids.shape, "mask")
+        if hidden is not None:
+            mask = mask & ~self.by_case(hidden, ids.shape, "states")
         labels, mask = np.broadcast_arrays(labels, mask)
         ids = ids.ravel()
         counts = self.variables.counts[ids]
@@ -226,7 +301,10 @@ class _Encoder:
         if seen.dtype == object:
             # The type is part of the key since True, 1 and 1.0 are equal, yet may name different states.
             numbering: dict[tuple[type, Any], int] = {}
-            inverse = np.array([numbering.setdefault((type(item), item), len(numbering)) for item in seen], int)
+            try:
+                inverse = np.array([numbering.setdefault((type(item), item), len(numbering)) for item in seen], int)
+            except TypeError as error:
+                raise EvidenceError(f"The states must be an array of names or numbers: {error}.") from None
             distinct: Any = [label for _, label in numbering]
         else:
             distinct, inverse = np.unique(seen, return_inverse=True)
@@ -244,7 +322,7 @@ class _Encoder:
         positions[mask] = found[inverse]
         return positions
 
-    def add_weights(self, ids: Ints, log_likelihood: Floats) -> None:
+    def add_weights(self, ids: Ints, log_likelihood: Floats, hidden: Flags | None) -> None:
         counts = self.variables.counts[ids.ravel()]
         most = int(counts.max(initial=0))
         if ids.size and log_likelihood.shape[-1:] != (most,):
@@ -252,11 +330,12 @@ class _Encoder:
                 f"The last axis of a log likelihood runs over the {most} states, but its shape is "
                 f"{log_likelihood.shape}."
             )
-        values = self.by_case(log_likelihood, (*ids.shape, *log_likelihood.shape[-1:]), "log likelihood")
-        if (counts < most).any():
-            values = values[:, (np.arange(most) < counts[:, np.newaxis]).ravel()]
+        shape = (*ids.shape, *log_likelihood.shape[-1:])
+        real = (np.arange(most) < counts[:, np.newaxis]).ravel() if (counts < most).any() else slice(None)
+        values = self.by_case(log_likelihood, shape, "log likelihood")[:, real]
+        blank = None if hidden is None else self.by_case(hidden, shape, "log likelihood")[:, real]
         if ids.size:
-            self.soft.append((slice(None), ids.ravel(), values))
+            self.soft.append(_Soft(slice(None), ids.ravel(), values, blank))
 
     def by_case(self, array: NDArray[Any], shape: tuple[int, ...], what: str) -> NDArray[Any]:
         """Spread an array over `shape`, and flatten all but its axis over cases."""
@@ -266,6 +345,7 @@ class _Encoder:
             if self.cases not in (None, cases):
                 raise EvidenceError(f"One part of the evidence has {self.cases} cases, and another has {cases}.")
             self.cases = cases
+            _reserve_cases(self.reserve, cases, max(4 * len(self.variables), array.itemsize * math.prod(shape)))
         try:
             return np.broadcast_to(array, (cases, *shape)).reshape(cases, math.prod(shape))
         except ValueError:
@@ -296,17 +376,45 @@ def _position(states: States, label: object, variable: str) -> int:
     return states.find(label, variable)
 
 
-def _snapshot(selection: Selection) -> Selection:
-    return selection.copy() if isinstance(selection, np.ndarray | list) else selection
+def _snapshot(selection: Selection, ordered: bool) -> Selection:
+    """A copy that can be read at every query. `ordered` is whether the variables are paired with anything."""
+    if isinstance(selection, np.ndarray):
+        return selection.copy()
+    if isinstance(selection, str | range) or not isinstance(selection, Iterable):
+        return selection
+    check_collection(selection, ordered)
+    return [_snapshot(item, ordered) if isinstance(item, list | np.ndarray) else item for item in selection]
 
 
-def _labels(states: Any) -> NDArray[Any]:
+def _has_mask(given: Any) -> bool:
+    """Whether this is a masked array, or a list with one inside. `np.array` would drop its mask."""
+    # The module is slow to import, and there can be no masked array without it.
+    if "numpy.ma" not in sys.modules:
+        return False
+    if isinstance(given, list | tuple):
+        nested = any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, given)))
+        return nested and any(map(_has_mask, given))
+    return isinstance(given, np.ma.MaskedArray)
+
+
+def _split_mask(given: Any) -> tuple[Any, Any]:
+    if isinstance(given, list | tuple):
+        parts = [_split_mask(item) for item in given]
+        return [data for data, _ in parts], [hidden for _, hidden in parts]
+    return given.data[()] if isinstance(given, np.ma.MaskedArray) else given, np.ma.getmaskarray(given)
+
+
+def _array(given: Any, subject: str) -> tuple[NDArray[Any], Flags | None]:
+    """Copy a user's array, and give its masked entries if it has a mask."""
     try:
-        labels = np.array(states)
+        given, hidden = _split_mask(given) if _has_mask(given) else (given, None)
+        array = np.array(given)
     except ValueError:
-        raise EvidenceError("The states must form an array, with rows of one length.") from None
+        raise EvidenceError(f"{subject} must form an array, with rows of one length.") from None
     # NumPy would turn numbers and NaN among strings into strings.
-    return np.array(states, object) if labels.dtype.kind == "U" and not isinstance(states, np.ndarray) else labels
+    if array.dtype.kind == "U" and not isinstance(given, np.ndarray):
+        array = np.array(given, object)
+    return array, None if hidden is None else np.array(hidden, bool)
 
 
 def _numbers(given: ArrayLike, logs: bool, subject: str) -> Floats:

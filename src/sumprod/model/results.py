@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sumprod.algebra.arrays import Floats, Ints, frozen, starts_of
-from sumprod.errors import UnknownNameError, listing
+from sumprod.errors import QueryError, UnknownNameError, listing
 from sumprod.model.display import Displayed, data_frame
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import Factor, FactorGroup
@@ -215,6 +215,11 @@ class Posterior(_ByVariable):
 
     def factor(self, factor: Factor) -> Any:
         """The joint marginal of a factor's scope as a `Table`, or an array of them for a bulk group."""
+        if isinstance(factor, list | set | frozenset | dict | np.ndarray) or type(factor) is tuple:
+            raise QueryError(
+                f"factor takes one factor's handle or name, not {factor!r}. For the joint of some variables, "
+                "use engine.joint(variables, evidence)."
+            )
         model = self._layout.model
         group, row = model.locate(factor)
         beliefs = self._factor_beliefs(group)[slice(None) if self._batched else 0, slice(None) if row is None else row]

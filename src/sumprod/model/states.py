@@ -7,7 +7,7 @@ import math
 import numbers
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,10 +15,20 @@ from sumprod.errors import ModelError, TooLargeError, UnknownNameError, listing
 
 MAX_STATES = 10_000_000
 
+Item = TypeVar("Item")
+
 
 def loose(name: str) -> str:
     """A name without regard to case or outer spaces."""
     return name.strip().casefold()
+
+
+def grouped(pairs: Iterable[tuple[str, Item]]) -> dict[str, list[Item]]:
+    """The items that go with each key."""
+    groups: dict[str, list[Item]] = {}
+    for key, item in pairs:
+        groups.setdefault(key, []).append(item)
+    return groups
 
 
 def is_numeral(text: str, stop: int) -> bool:
@@ -57,7 +67,11 @@ class States:
     def _matches(self, text: str) -> list[int]:
         if text in self.positions:
             return [self.positions[text]]
-        return [position for position, name in enumerate(self._names) if loose(name) == loose(text)]
+        return self._loose_positions.get(loose(text), [])
+
+    @functools.cached_property
+    def _loose_positions(self) -> dict[str, list[int]]:
+        return grouped((loose(name), position) for position, name in enumerate(self._names))
 
     def _listing(self) -> str:
         return listing(self._names, most=50)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from sumprod.algebra.arrays import Floats, frozen
 from sumprod.errors import ModelError, QueryError, UnknownNameError, listing
+from sumprod.factors.tables import real_array
 from sumprod.model.display import Displayed, data_frame, free_name
 from sumprod.model.states import States, StatesLike, as_states
 
@@ -51,8 +52,12 @@ class Table(Displayed):
     __array_priority__ = 1.0
 
     def __init__(self, states: Mapping[Any, StatesLike], values: ArrayLike) -> None:
+        if not isinstance(states, Mapping):
+            raise ModelError(
+                f"A table needs the states of each variable, as in {{'rain': ['no', 'yes']}}, not {states!r}."
+            )
         self._axes = {str(name): as_states(given, str(name)) for name, given in states.items()}
-        self._values = frozen(np.array(values, np.float64))
+        self._values = frozen(real_array(values, "The table"))
         self._report: Any = None
         shape = tuple(axis.count for axis in self._axes.values())
         if shape not in (self._values.shape, self._values.shape[1:]):
@@ -64,6 +69,10 @@ class Table(Displayed):
         table = cls.__new__(cls)
         table._axes, table._values, table._report = axes, frozen(np.asarray(values)), report
         return table
+
+    def __reduce__(self) -> Any:
+        # An array comes back from a pickle writeable, and `view` freezes it again.
+        return Table.view, (self._axes, self._values, self._report)
 
     @property
     def report(self) -> Any:

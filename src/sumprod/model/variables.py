@@ -5,13 +5,13 @@ import functools
 import math
 import numbers
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 
 from sumprod.algebra.arrays import Ints, frozen, starts_of
-from sumprod.errors import ModelError, TooLargeError, UnknownNameError, listing
+from sumprod.errors import ModelError, QueryError, TooLargeError, UnknownNameError, listing
 from sumprod.model.states import (
     CountedStates,
     States,
@@ -19,6 +19,7 @@ from sumprod.model.states import (
     as_states,
     check_state_count,
     counted,
+    grouped,
     is_numeral,
     loose,
 )
@@ -80,6 +81,10 @@ class Variables(Sequence[str]):
         declared, variable = as_states(states, name), len(self._counts) // 4
         self.named[name] = (variable, declared)
         self._names[variable] = name
+        if "_loose_named" in self.__dict__:
+            self._loose_named.setdefault(loose(name), []).append(variable)
+        if "_named_by_stem" in self.__dict__:
+            self._named_by_stem.setdefault(_stem(name), []).append(name)
         self._extend(declared.count.to_bytes(4, "little"))
         return variable
 
@@ -96,11 +101,14 @@ class Variables(Sequence[str]):
             raise TooLargeError(f"{name!r} has {size:,} variables. A model may have {MAX_VARIABLES:,}.")
         shared, counts = _block_states(states, lengths, name)
         block = Block(name, len(self), lengths, shared)
-        if name in self.blocks or name in self.named or any(_find_in({name: block}, n) is not None for n in self.named):
+        clashes = (_find_in({name: block}, known) is not None for known in self._named_by_stem.get(name, ()))
+        if name in self.blocks or name in self.named or any(clashes):
             raise ModelError(f"The name {name!r} is already in use.")
         self.blocks[name] = block
         if size:
             self._blocks_in_order.append(block)
+            if "_loose_blocks" in self.__dict__:
+                self._loose_blocks.setdefault(loose(name), []).append(block)
         self._extend(counts.astype("<i4").tobytes())
         return np.arange(block.first, block.first + size).reshape(lengths)
 
@@ -119,6 +127,20 @@ class Variables(Sequence[str]):
     def state_starts(self) -> Ints:
         """Where each variable begins when the states of all are laid end to end."""
         return frozen(starts_of(self.counts))
+
+    # These three indexes are made when first needed, and kept up to date from then on.
+
+    @functools.cached_property
+    def _loose_named(self) -> dict[str, list[int]]:
+        return grouped((loose(name), variable) for variable, name in self._names.items())
+
+    @functools.cached_property
+    def _loose_blocks(self) -> dict[str, list[Block]]:
+        return grouped((loose(block.name), block) for block in self._blocks_in_order)
+
+    @functools.cached_property
+    def _named_by_stem(self) -> dict[str, list[str]]:
+        return grouped((_stem(name), name) for name in self.named)
 
     def count_of(self, variable: int) -> int:
         return int.from_bytes(self._counts[4 * variable : 4 * variable + 4], "little")
@@ -143,40 +165,60 @@ class Variables(Sequence[str]):
     def find(self, variable: object) -> int:
         """The id of one variable. A name matches exactly, or else without regard to case or outer spaces."""
         if isinstance(variable, numbers.Integral) and not isinstance(variable, bool):
-            if not 0 <= int(variable) < len(self):
-                raise UnknownNameError(f"There is no variable with id {variable}. The model has {len(self):,}.")
-            return int(variable)
+            return self._checked_id(int(variable))
         name = str(variable)
         if name in self.named:
             return self.named[name][0]
         member = self._member(name)
         if member is not None:
             return member
-        matches = [entry[0] for known, entry in self.named.items() if loose(known) == loose(name)]
-        members = (_find_in({loose(block.name): block}, loose(name)) for block in self._blocks_in_order)
-        matches += [member for member in members if member is not None]
+        text = loose(name)
+        members = (_find_in({_stem(text): block}, text) for block in self._loose_blocks.get(_stem(text), ()))
+        matches = [*self._loose_named.get(text, ()), *(member for member in members if member is not None)]
         if len(matches) == 1:
             return matches[0]
         if matches:
             raise UnknownNameError(f"{name!r} could mean any of {listing([self[match] for match in matches])}.")
         raise UnknownNameError(f"There is no variable {name!r}.{self._hint(name)} The variables are {listing(self)}.")
 
-    def select(self, selection: Selection) -> Ints:
-        """The ids of a variable, of a block by its name, or of a list or array of variables, in its shape."""
+    def find_given(self, variable: object) -> int:
+        """`find`, for what a user wrote: an integer that spells the name of another variable is refused."""
+        if self.named and type(variable) is not str and isinstance(variable, numbers.Integral):
+            number = int(variable)
+            if self.named.get(str(variable), (number,))[0] != number:
+                by_id = repr(self[number]) if 0 <= number < len(self) else "no variable"
+                raise UnknownNameError(
+                    f"The integer {number} is ambiguous: as an id it means {by_id}, but another variable is called "
+                    f"'{number}'. Give a name as a string, or ids as a NumPy array."
+                )
+        return self.find(variable)
+
+    def select(self, selection: Selection, ordered: bool = True) -> Ints:
+        """The ids of a variable, of a block by its name, or of a list or array of variables, in its shape.
+
+        A set is taken only if the caller says that the order does not matter.
+        """
         if isinstance(selection, str) and selection in self.blocks:
             block = self.blocks[selection]
             return np.arange(block.first, block.first + math.prod(block.shape)).reshape(block.shape)
         if isinstance(selection, np.ndarray) and selection.dtype.kind in "iu":
             if selection.size:
-                self.find(selection.min()), self.find(selection.max())
+                self._checked_id(int(selection.min())), self._checked_id(int(selection.max()))
             return selection.astype(np.int64)
         if isinstance(selection, str) or not isinstance(selection, Iterable):
-            return np.array(self.find(selection))
-        members = [self.select(item) if _is_many(item, self.blocks) else self.find(item) for item in selection]
+            return np.array(self.find_given(selection))
+        if type(selection) is not list:
+            check_collection(selection, ordered)
+        members = [self.select(item) if _is_many(item, self.blocks) else self.find_given(item) for item in selection]
         try:
             return np.array(members, np.int64)
         except ValueError:
             return np.concatenate(members, axis=None)
+
+    def _checked_id(self, variable: int) -> int:
+        if not 0 <= variable < len(self):
+            raise UnknownNameError(f"There is no variable with id {variable}. The model has {len(self):,}.")
+        return variable
 
     def _member(self, name: str) -> int | None:
         return _find_in(self.blocks, name)
@@ -218,6 +260,23 @@ class Variables(Sequence[str]):
 
     def __repr__(self) -> str:
         return f"[{listing(self, most=100) if self else ''}]"
+
+
+def check_collection(variables: Iterable[Any], ordered: bool) -> None:
+    """Refuse a collection of variables whose values would be ignored, or whose order would be arbitrary."""
+    # A mapping that is also a set, as a graph library's view of its nodes is, stands for its keys.
+    if isinstance(variables, Mapping) and not isinstance(variables, Set):
+        raise QueryError(
+            f"Variables must be given as a list, not as a {type(variables).__name__}, whose values would be ignored. "
+            "States that were observed go in the evidence."
+        )
+    if ordered and isinstance(variables, set | frozenset):
+        raise QueryError("The order of the variables matters here, and a set has none. Give a list.")
+
+
+def _stem(name: str) -> str:
+    """The name of the block that a member of this name would belong to."""
+    return name.rpartition("[")[0]
 
 
 def _is_many(item: object, blocks: dict[str, Block]) -> bool:
