@@ -205,3 +205,65 @@ def test_the_hot_loops_vectorise(name, instruction):
     compiled = numba.njit(run)
     compiled.compile(tuple(map(numba.typeof, (getattr(sp.semirings, name), np.ones(1), contraction.make_scratch(1)))))
     assert re.search(instruction + r" <\d+ x double>", compiled.inspect_llvm(compiled.signatures[0]))
+
+
+@pytest.mark.parametrize("method", ["exact", "enumerate"])
+def test_a_case_does_not_depend_on_its_batch_in_a_users_semiring(jit, method):
+    graph = sp.FactorGraph()
+    graph.add_factors(sp.grid_edges(graph.add_variables("x", 6, 2)), table=[[3, 1], [1, 2]])
+    engine, least = sp.infer(graph, method), sp.Semiring(min, operator.add, math.inf, 0)
+    assert_allclose(engine.reduce(least, [{}, {"x[0]": {0: 5, 1: 5}}, {"x[1]": {0: 1, 1: 1}}]), [5, 10, 6])
+    logs = np.ma.array(np.log([[5, 5], [5, 5]]), mask=[[1, 1], [0, 0]])
+    assert_allclose(engine.reduce(least, sp.Evidence().weigh(0, logs)), [5, 10])
+    with pytest.raises(sp.QueryError, match="whole array"):
+        engine.reduce(sp.Semiring(operator.add, operator.mul, 0, 1, encode=math.sqrt))
+
+
+def traced_peak(query):
+    tracemalloc.start()
+    try:
+        query()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_shared_table_is_counted_once():
+    graph, table = sp.FactorGraph(), np.random.default_rng(0).dirichlet(np.ones(128), 128)
+    graph.add_factors(sp.grid_edges(graph.add_variables("x", 2000, 128)), table=table)
+    engine = sp.infer(graph, max_memory="50MB")
+    assert engine.marginals().log_z == pytest.approx(math.log(128))
+    assert traced_peak(sp.infer(graph).marginals) < engine.plan().memory + 2e6
+
+
+def test_the_plan_bounds_the_memory_of_a_variable_with_many_states():
+    graph = sp.FactorGraph()
+    graph.add_variable("a", 600_000)
+    sp.infer(graph).marginals()
+    engine, planned = sp.infer(graph), sp.infer(graph).plan().memory
+    assert planned / 2 < traced_peak(engine.marginals) < planned + 1e6
+
+
+@pytest.mark.parametrize("method", ["exact", "enumerate"])
+def test_a_large_batch_is_refused_before_its_evidence_is_laid_out(method):
+    graph = sp.FactorGraph()
+    ids = graph.add_variables("x", 5000, 2)
+    engine, cases = sp.infer(graph, method, max_memory="5MB"), 2000
+    batches = [{}] * cases, sp.Evidence().observe(0, [0] * cases), sp.Evidence().weigh(ids, np.zeros((200, 1, 2)))
+
+    def refuse():
+        for batch in batches:
+            with pytest.raises(sp.TooLargeError, match="the evidence of"):
+                engine.map(batch)
+
+    assert traced_peak(refuse) < 1e6
+
+
+def test_a_batch_is_charged_only_for_what_it_asks(jit):
+    graph = sp.FactorGraph()
+    graph.add_variables("x", 4, np.array([2, 100, 100, 100]))
+    engine, cases = sp.infer(graph, max_memory="200KB"), [{}] * 200
+    assert_allclose(engine.log_z(cases), math.log(2e6))
+    assert_allclose(engine.marginals(cases, targets=[0]).to_numpy(), 0.5)
+    with pytest.raises(sp.TooLargeError):
+        engine.marginals(cases)

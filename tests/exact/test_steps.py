@@ -55,3 +55,17 @@ def test_the_last_step_is_exact_on_forests_and_loops():
             assert_allclose(last.message(last.sender, last.receiver), last.message())
             assert np.isclose(-last.free_energy, expected.log_z)
     assert {str, tuple} <= senders
+
+
+def test_the_work_on_a_star_is_not_quadratic(monkeypatch):
+    from sumprod.exact import steps
+
+    graph, leaves, products = sp.FactorGraph(), 256, []
+    graph.add_variables("x", leaves + 1, 2)
+    tables = np.random.default_rng(0).random((leaves, 2, 2))
+    graph.add_factors([[0, leaf + 1] for leaf in range(leaves)], table=tables)
+    engine, aligned = sp.infer(graph), steps.aligned
+    monkeypatch.setattr(steps, "aligned", lambda *args: products.append(1) or aligned(*args))
+    *_, last = engine.steps()
+    assert len(products) < 30 * leaves
+    assert_allclose(last.beliefs.to_numpy(), engine.marginals().to_numpy(), atol=1e-12)

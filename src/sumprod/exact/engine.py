@@ -10,12 +10,13 @@ from sumprod.algebra.arrays import Floats, Ints, exp
 from sumprod.algebra.semirings import LOG_FORM, LOG_MAX_PRODUCT, SUM_PRODUCT, Semiring
 from sumprod.errors import QueryError, TooLargeError
 from sumprod.exact.passes import Workspace
+from sumprod.exact.penalties import CarefulEngine, careful
 from sumprod.exact.planning import MARGINALS, NOTHING, TRACE, Blueprint, Plan, Planner, Question
 from sumprod.exact.runner import Runner
 from sumprod.exact.solver import ALL, Solver
 from sumprod.exact.tracing import sample_forwards, trace_back
 from sumprod.model.bayesian import BayesianNetwork
-from sumprod.model.engine import Answer, Engine
+from sumprod.model.engine import Answer
 from sumprod.model.evidence import EvidenceLike, Findings
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import FactorGroup, cell_count
@@ -34,7 +35,7 @@ _UNIFORMS_AT_ONCE = 1 << 18
 _FEW_BELIEFS = 1 << 22
 
 
-class ExactEngine(Engine):
+class ExactEngine(CarefulEngine):
     """Exact answers by two passes over a junction tree, which on a forest is the forest itself.
 
     Parameters
@@ -99,11 +100,11 @@ class ExactEngine(Engine):
         from sumprod.exact.steps import two_passes
 
         findings = self._one_case(evidence, "steps")
-        self._checked(self._log_z(findings), findings, "raise")
+        self._checked(self._joint(findings, NOTHING), findings, "raise")
         return two_passes(self._model, self._planner, findings, root, self._reserve)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_solver"}
+        return {name: value for name, value in vars(self).items() if name not in ("_solver", "_known_levels")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -117,6 +118,7 @@ class ExactEngine(Engine):
     def _take_new_numbers(self) -> None:
         self._solver = Solver(self._model, self._planner, self.max_memory)
         self._sums = self._solver.usable(SUM_PRODUCT)
+        self._is_moderate, self._known_levels = self._solver.tables.is_moderate, None
 
     def _one_case(self, evidence: EvidenceLike, query: str) -> Findings:
         findings = self._encode(evidence)
@@ -130,9 +132,9 @@ class ExactEngine(Engine):
             question.targets is not None and self._solver.is_directed and (semiring is SUM_PRODUCT or semiring.shifted)
         )
 
-    def _room(self, blueprint: Blueprint, cases: int) -> float:
-        """The bytes that a plan leaves free. It is refused if there are none."""
-        needed = blueprint.memory + 8.0 * (cases - 1) * float(blueprint.first_columns[-1])
+    def _room(self, blueprint: Blueprint, cases: int, width: int) -> float:
+        """The bytes left free by a plan, the evidence, and `width` numbers a case. It is refused if there are none."""
+        needed = blueprint.memory + (cases - 1) * (8.0 * width + self._unobserved.nbytes)
         if needed > self.max_memory or blueprint.tree is None:
             plan, least = (
                 Plan(self._model.variables, blueprint),
@@ -146,19 +148,19 @@ class ExactEngine(Engine):
         return self.max_memory - needed
 
     def _runners(
-        self, semiring: Semiring, findings: Findings, question: Question
+        self, semiring: Semiring, findings: Findings, question: Question, width: int = 0
     ) -> Iterator[tuple[slice, Runner | None, float]]:
         """Cases, the runner for them (None if they are impossible), and the bytes left free."""
         prunes, cases = self._prunes(semiring, question), len(findings.observed)
         general = self._solver.general(semiring, True, prunes) if question is TRACE else None
         if general is not None:
-            yield ALL, general, self._room(general.blueprint, cases)
+            yield ALL, general, self._room(general.blueprint, cases, width)
             return
         for rows, blueprint in self._solver.fitted(semiring, findings, question, prunes) if cases else ():
             if blueprint is None:
                 yield rows, None, 0.0
             else:
-                room = self._room(blueprint, cases)
+                room = self._room(blueprint, cases, width)
                 yield rows, self._solver.runner(semiring, blueprint), room
 
     def _beliefs(
@@ -169,7 +171,7 @@ class ExactEngine(Engine):
         if not len(question.factors) and question.probe is None:
             runner = self._solver.general(semiring, False, self._prunes(semiring, question), cases)
         if runner is not None:
-            room = self._room(runner.blueprint, cases) if cases > 1 else 0.0
+            room = self._room(runner.blueprint, cases, width) if cases > 1 else 0.0
             asked = runner.program.wanted if question.targets is None else question.targets
             values, totals = runner.run(findings, room, asked, width, normalise)
         else:
@@ -186,7 +188,7 @@ class ExactEngine(Engine):
         cases = len(findings.observed)
         self._reserve(8.0 * cases * width, f"the answers of {cases:,} cases", "Ask for fewer at once.")
         values, totals = np.empty((cases, width)), np.empty(cases)
-        for rows, runner, room in self._runners(semiring, findings, question):
+        for rows, runner, room in self._runners(semiring, findings, question, width):
             if runner is None:
                 values[rows], totals[rows] = semiring.zero, -math.inf
                 continue
@@ -196,6 +198,7 @@ class ExactEngine(Engine):
             values[rows], totals[rows] = part
         return values, totals
 
+    @careful()
     def _probabilities(self, findings: Findings, question: Question, width: int) -> Answer:
         answer = self._beliefs(self._sums, findings, question, width)
         return answer if self._sums.scaled else answer._replace(values=exp(answer.values))
@@ -204,6 +207,7 @@ class ExactEngine(Engine):
         question = MARGINALS if layout.targets is None else Question(layout.targets)
         return self._probabilities(findings, question, layout.width)
 
+    @careful(scores=True)
     def _max_marginals(self, findings: Findings, layout: Layout) -> Answer:
         return self._beliefs(LOG_MAX_PRODUCT, findings, Question(layout.targets), layout.width)
 
@@ -232,14 +236,20 @@ class ExactEngine(Engine):
         }
 
     def _map(self, findings: Findings) -> tuple[Answer, Floats]:
+        answer = self._best(findings)
+        return answer, answer.total
+
+    @careful()
+    def _best(self, findings: Findings) -> Answer:
         states, totals = np.empty_like(findings.observed), np.empty(len(findings.observed))
-        for rows, runner, room in self._runners(LOG_MAX_PRODUCT, findings, TRACE):
+        for rows, runner, room in self._runners(LOG_MAX_PRODUCT, findings, TRACE, states.shape[1] // 2):
             if runner is None:
                 totals[rows] = -math.inf
             else:
                 totals[rows] = _find_best(runner, findings.of_cases(rows), room, states[rows])
-        return Answer(states, totals, _REPORT), totals
+        return Answer(states, totals, _REPORT)
 
+    @careful()
     def _sample(self, findings: Findings, count: int, generator: "np.random.Generator") -> Answer:
         cases, variables = findings.observed.shape
         states, totals = np.empty((cases, count, variables), np.int32), np.empty(cases)

@@ -1,15 +1,17 @@
-"""The oracle: score every assignment. It shares no arithmetic with the other engines."""
+"""The oracle: score every assignment. It shares no sums or products with the other engines."""
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, exp, log_sum
-from sumprod.algebra.semirings import LOG_FORM, Semiring
+from sumprod.algebra.semirings import LOG_FORM, LOG_SUM_PRODUCT, Semiring
 from sumprod.errors import TooLargeError
-from sumprod.model.engine import Answer, Engine
+from sumprod.exact.flat import encoded
+from sumprod.exact.penalties import CarefulEngine, careful, shares
+from sumprod.model.engine import Answer
 from sumprod.model.evidence import UNOBSERVED, Findings
 from sumprod.model.groups import FactorGroup
 from sumprod.model.results import Layout, Report
@@ -19,7 +21,7 @@ _REPORT = Report("enumerate", exact=True)
 _ARRAYS = 6
 
 
-class EnumerationEngine(Engine):
+class EnumerationEngine(CarefulEngine):
     """Lists the assignments that agree with the evidence. It is for small models, and for checking."""
 
     method = "enumerate"
@@ -42,23 +44,25 @@ class EnumerationEngine(Engine):
             states[variable] += max(observed[variable], 0)
         return states
 
-    def _terms(self, findings: Findings, case: int, states: Ints, logs: bool) -> Iterator[Floats]:
-        """Each factor's value, and each soft finding's, at every assignment."""
+    def _terms(self, findings: Findings, case: int, states: Ints, semiring: Semiring) -> Iterator[Floats]:
+        """Each factor's value, and each soft finding's, at every assignment, as elements of a semiring."""
         for group in self._model.factors:
-            tables = self._model.log_table(group) if logs else self._model.table(group)
+            tables = self._model.log_table(group) if semiring.logs else self._model.table(group)
             for scope, table in zip(group.scopes, tables if group.bulk else [tables], strict=True):
-                yield np.broadcast_to(table[tuple(states[scope])], states.shape[1:])
+                yield encoded(semiring, np.broadcast_to(table[tuple(states[scope])], states.shape[1:]))
         start = 0
         for variable in findings.weighed:
-            log_weights = findings.log_weights[case, start + states[variable]]
-            yield log_weights if logs else exp(log_weights)
+            cells = case, start + states[variable]
+            log_weights = findings.log_weights[cells]
+            weights = encoded(semiring, log_weights if semiring.logs else exp(log_weights))
+            yield weights if findings.blank is None else np.where(findings.blank[cells], semiring.one, weights)
             start += self._model.variables.count_of(variable)
 
     def _each_case(self, findings: Findings) -> Iterator[tuple[Ints, Floats]]:
         """The assignments of each case, and their log scores."""
         for case in range(len(findings.observed)):
             states = self._assignments(findings, case)
-            yield states, sum(self._terms(findings, case, states, logs=True), np.zeros(states.shape[1]))
+            yield states, sum(self._terms(findings, case, states, LOG_SUM_PRODUCT), np.zeros(states.shape[1]))
 
     def _cells(self, scope: Ints, states: Ints) -> tuple[Ints, int]:
         """Each assignment's place in a flat table over `scope`, and that table's size."""
@@ -70,61 +74,72 @@ class EnumerationEngine(Engine):
     def _tables(self, findings: Findings, scopes: Ints, maximise: bool = False) -> Answer:
         """The marginal, or the log max-marginal, of each scope, end to end."""
         sizes = np.prod(self._model.variables.counts[scopes], axis=1, dtype=np.int64)
-        values, totals = np.empty((len(findings.observed), sizes.sum())), np.empty(len(findings.observed))
+        cases = len(findings.observed)
+        self._reserve(8.0 * cases * float(sizes.sum()), f"the answers of {cases:,} cases", "Ask for fewer at once.")
+        values, totals = np.empty((cases, sizes.sum())), np.empty(cases)
         for case, (states, scores) in enumerate(self._each_case(findings)):
             totals[case] = scores.max() if maximise else log_sum(scores)
-            shares = exp(scores - totals[case]) if totals[case] > -math.inf else scores * math.nan
+            probabilities = shares(scores)
             for scope, table in zip(scopes, np.split(values[case], np.cumsum(sizes)), strict=False):
                 places, size = self._cells(scope, states)
                 if maximise:
                     table[:] = -math.inf
                     np.maximum.at(table, places, scores)
                 else:
-                    table[:] = np.bincount(places, shares, size)
+                    table[:] = np.bincount(places, probabilities, size)
         return Answer(values, totals, _REPORT)
 
-    def _marginals(self, findings: Findings, layout: Layout) -> Answer:
-        return self._tables(findings, layout.ids()[:, np.newaxis])
+    @careful()
+    def _probabilities(self, findings: Findings, scopes: Ints) -> Answer:
+        return self._tables(findings, scopes)
 
+    def _marginals(self, findings: Findings, layout: Layout) -> Answer:
+        return self._probabilities(findings, layout.ids()[:, np.newaxis])
+
+    @careful(scores=True)
     def _max_marginals(self, findings: Findings, layout: Layout) -> Answer:
         return self._tables(findings, layout.ids()[:, np.newaxis], maximise=True)
 
     def _joint(self, findings: Findings, scope: Ints) -> Answer:
-        return self._tables(findings, scope[np.newaxis])
+        return self._probabilities(findings, scope[np.newaxis])
 
     def _factor_marginals(self, findings: Findings, layout: Layout, group: FactorGroup) -> dict[int, Floats]:
-        values, totals, _ = self._tables(findings, group.scopes)
+        values, totals, _ = self._probabilities(findings, group.scopes)
         values[totals == -math.inf] = math.nan
         return {group.position: values.reshape(len(values), len(group), *group.numbers.shape)}
 
     def _map(self, findings: Findings) -> tuple[Answer, Floats]:
+        answer = self._best(findings)
+        return answer, answer.total
+
+    @careful()
+    def _best(self, findings: Findings) -> Answer:
         best, totals = np.empty_like(findings.observed), np.empty(len(findings.observed))
         for case, (states, scores) in enumerate(self._each_case(findings)):
             best[case], totals[case] = states[:, scores.argmax()], scores.max()
-        return Answer(best, totals, _REPORT), totals
+        return Answer(best, totals, _REPORT)
 
+    @careful()
     def _sample(self, findings: Findings, count: int, generator: "np.random.Generator") -> Answer:
         cases, variables = findings.observed.shape
         samples, totals = np.empty((cases, count, variables), np.int32), np.empty(cases)
         for case, (states, scores) in enumerate(self._each_case(findings)):
             totals[case] = log_sum(scores)
             if totals[case] > -math.inf:
-                shares = exp(scores - totals[case])
-                samples[case] = states.T[generator.choice(len(shares), count, p=shares / shares.sum())]
+                samples[case] = states.T[generator.choice(len(scores), count, p=shares(scores))]
         return Answer(samples, totals, _REPORT)
 
     def _reduce(self, semiring: Semiring, findings: Findings, scope: Ints) -> Answer:
         if semiring in LOG_FORM:
             answer = self._reduce(LOG_FORM[semiring], findings, scope)
             return answer._replace(values=exp(answer.values))
-        encode: Callable[[Floats], Floats] = semiring.encode or np.asarray
         size = math.prod(self._model.variables.counts[scope].tolist())
         values = np.full((len(findings.observed), size), semiring.zero)
         for case, row in enumerate(values):
             states = self._assignments(findings, case)
-            terms = [
-                np.asarray(encode(term), float).tolist() for term in self._terms(findings, case, states, semiring.logs)
-            ]
-            for place, *factors in zip(self._cells(scope, states)[0], *terms, strict=True):
-                row[place] = semiring.plus(float(row[place]), functools.reduce(semiring.times, factors, semiring.one))
+            terms = [term.tolist() for term in self._terms(findings, case, states, semiring)]
+            with np.errstate(over="ignore", invalid="ignore"):
+                for place, *factors in zip(self._cells(scope, states)[0], *terms, strict=True):
+                    product = functools.reduce(semiring.times, factors, semiring.one)
+                    row[place] = semiring.plus(float(row[place]), product)
         return Answer(values, np.zeros(len(values)), _REPORT)

@@ -9,6 +9,7 @@ import numpy as np
 from sumprod.algebra.arrays import Flags, Floats, Ints, exp, log, starts_of
 from sumprod.algebra.semirings import Semiring
 from sumprod.errors import QueryError
+from sumprod.exact.penalties import is_moderate
 from sumprod.model.graphs import Graph
 
 _LOG_2 = math.log(2)
@@ -32,7 +33,7 @@ def scaled_exp(logs: Floats, lengths: Ints) -> tuple[Floats, Floats, Flags]:
     """
     peaks = np.maximum.reduceat(logs, starts_of(lengths)[:-1], axis=-1)
     distance = np.abs(peaks)
-    exponents = np.where((distance > _PLAIN_LOGS) & (distance < _LARGEST_SHIFT), np.round(peaks / _LOG_2), 0.0)
+    exponents = np.round(np.where((distance > _PLAIN_LOGS) & (distance < _LARGEST_SHIFT), peaks, 0.0) / _LOG_2)
     if exponents.any():
         logs = logs - np.repeat(exponents * _LOG_2, lengths, axis=-1)
     lost = (logs > _LOG_RANGE) | ((logs < -_LOG_RANGE) & (logs > -np.inf))
@@ -43,7 +44,12 @@ def encoded(semiring: Semiring, numbers: Floats) -> Floats:
     """Apply a semiring's own encoding to potentials or log potentials."""
     if semiring.encode is None:
         return numbers
-    elements = np.array(semiring.encode(numbers.copy()), np.float64)
+    try:
+        elements = np.array(semiring.encode(numbers.copy()), np.float64)
+    except (TypeError, ValueError) as error:
+        raise QueryError(
+            f"A semiring's encode must turn a whole array into an array of numbers, as np.sqrt does: {error}."
+        ) from error
     if elements.shape != numbers.shape:
         raise QueryError(f"A semiring's encode must keep the shape {numbers.shape}, but gave {elements.shape}.")
     return elements
@@ -81,6 +87,13 @@ class FlatTables:
         if semiring.logs:
             return Values(encoded(semiring, self._logs), self._unscaled)
         return Values(encoded(semiring, self.potentials), self._unscaled)
+
+    @property
+    def is_moderate(self) -> bool:
+        """Whether the logs can be added as they are. Those that could be scaled always can."""
+        if self._in_logs is None or self._scaled is not None:
+            return True
+        return is_moderate(self._given[self._in_logs])
 
     @functools.cached_property
     def potentials(self) -> Floats:

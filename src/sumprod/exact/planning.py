@@ -53,6 +53,7 @@ class Blueprint(NamedTuple):
     workspace_cells: float
     constant_cells: float
     operations: float
+    other_cells: float = 0.0  # Scratch, and the lists of states and places that loading makes.
     shared: bool = False  # Whether several programs are loaded from it.
 
     @property
@@ -60,7 +61,9 @@ class Blueprint(NamedTuple):
         """The bytes that one case needs."""
         tensors = 0 if self.tree is None else len(self.tree.tensors)
         answer_cells = float(self.first_columns[-1])
-        return 8.0 * (self.workspace_cells + 2 * self.constant_cells + 2 * answer_cells) + _BOOKKEEPING * tensors
+        # Each cell of an answer has a column as well as a value.
+        cells = self.workspace_cells + 2 * self.constant_cells + 2 * answer_cells + self.other_cells
+        return 8.0 * cells + _BOOKKEEPING * tensors
 
 
 class Planner:
@@ -68,7 +71,7 @@ class Planner:
 
     def __init__(self, model: Graph, order: Selection | None) -> None:
         self.whole = whole(hypergraph_of(model), model.variables.state_starts)
-        self._order = None if order is None else _checked_order(order, model.variables)
+        self._order = None if order is None else checked_order(order, model.variables)
         self._orderings: dict[Hashable, Ordering] = {}
         self._general: dict[bool, Blueprint] = {}
 
@@ -125,7 +128,7 @@ class Planner:
         return Blueprint(fit, ordering, variables, tree, wanted, starts_of(lengths), *sizes)
 
 
-def _checked_order(order: Selection, variables: Variables) -> Ints:
+def checked_order(order: Selection, variables: Variables) -> Ints:
     ids = variables.select(order).ravel()
     times = np.bincount(ids, minlength=len(variables))
     for fault, wrong in (("leaves out", times == 0), ("repeats", times > 1)):

@@ -11,11 +11,13 @@ from sumprod.exact.flat import FlatTables, Values
 from sumprod.exact.planning import NOTHING, Blueprint
 from sumprod.exact.ranges import BOUNDS, centre
 from sumprod.exact.tree import Tree
-from sumprod.runtime import allocating_kernel, helper
+from sumprod.runtime import allocating_kernel, helper, inline
 
 _NO_CELLS = np.empty((3, 0), np.uint32)
 # Leaves that would be equal are found again through a table with this many slots.
 _MEMO = 61
+# Fewer constants than this are not worth counting twice.
+_FEW_CONSTANTS = 1 << 14
 
 
 class Program(NamedTuple):
@@ -61,6 +63,15 @@ def load(semiring: Semiring, plan: Blueprint, tables: FlatTables, values: Values
         NOTHING,
         log_scale,
     ), bounds
+
+
+def with_shared_constants(plan: Blueprint, tables: FlatTables) -> Blueprint:
+    """The plan, with room for only those constants that `load` will not find again."""
+    if plan.constant_cells < _FEW_CONSTANTS or plan.tree is None or len(tables.table_of) == len(tables.lengths):
+        return plan
+    nothing = np.empty(0)
+    source = _Source(plan.fit, plan.variables, plan.ordering.order, tables.table_of, tables.starts, nothing, nothing)
+    return plan._replace(constant_cells=_count_constants.sized(30 * len(plan.tree.tensors))(plan.tree, source))
 
 
 class _Source(NamedTuple):
@@ -110,6 +121,36 @@ def _list_places(tree: Tree, source: _Source, leaf: int, strides: Ints, first: i
         count = spread(places, count, source.fit.live_states[start : start + tree.lengths[ranked]], strides[variable])
 
 
+@inline
+def _is_ones(tree: Tree, source: _Source, leaf: int) -> bool:
+    """Whether a constant is the tree's own one, or a probe."""
+    if leaf == len(tree.tensors) - len(tree.contractions) - 1:
+        return True
+    return bool(source.fit.graph.factors[leaf - len(source.variables)] == len(source.table_of))
+
+
+@inline
+def _recall(memo: Ints, table: int, code: int) -> tuple[int, bool]:
+    """A leaf's slot in the memo, and whether an equal leaf was there. If not, this one takes the slot."""
+    slot = (table + code) % _MEMO
+    found = code >= 0 and memo[2 * slot] == table + 1 and memo[2 * slot + 1] == code
+    memo[2 * slot], memo[2 * slot + 1] = table + 1, code
+    return slot, found
+
+
+@allocating_kernel
+def _count_constants(tree: Tree, source: _Source) -> int:
+    graph, inputs, cells = source.fit.graph, len(source.variables), 0
+    strides, memo = np.empty(len(graph.sizes), np.int64), np.zeros(2 * _MEMO, np.int64)
+    for leaf in range(inputs, len(tree.tensors) - len(tree.contractions)):
+        found = False
+        if not _is_ones(tree, source, leaf):
+            _, code = _locate(tree, source, leaf, strides)
+            _, found = _recall(memo, source.table_of[graph.factors[leaf - inputs]], code)
+        cells += 0 if found else tree.tensors[leaf]["size"]
+    return cells
+
+
 @allocating_kernel
 def _load(
     semiring: Semiring,
@@ -129,14 +170,8 @@ def _load(
         answer_cells += tensors[leaf]["size"]
     input_states, columns = np.empty(input_cells, np.int64), np.empty(answer_cells, np.int64)
     strides, places = np.empty(len(graph.sizes), np.int64), np.empty(largest, np.int64)
-    memo_table, memo_code, memo_leaf = (
-        np.empty(_MEMO, np.int64),
-        np.empty(_MEMO, np.int64),
-        np.empty(_MEMO, np.int64),
-    )
+    memo, memo_leaf = np.zeros(2 * _MEMO, np.int64), np.empty(_MEMO, np.int64)
     memo_scale = np.empty(_MEMO, np.float64)
-    for slot in range(_MEMO):
-        memo_table[slot] = -1
 
     for leaf in range(inputs):
         start = source.fit.state_starts[source.variables[leaf]]
@@ -147,26 +182,21 @@ def _load(
     for leaf in range(inputs, len(bounds)):
         entry = tensors[leaf]
         values = constants[used : used + entry["size"]]
-        if leaf == len(bounds) - 1 or graph.factors[leaf - inputs] == len(source.table_of):
+        if _is_ones(tree, source, leaf):
             for cell in range(len(values)):
                 values[cell] = semiring.one
             entry["value"], used = used, used + len(values)
             continue
         table = source.table_of[graph.factors[leaf - inputs]]
         first, code = _locate(tree, source, leaf, strides)
-        slot = (table + code) % _MEMO
-        if code >= 0 and memo_table[slot] == table and memo_code[slot] == code:
+        slot, found = _recall(memo, table, code)
+        if found:
             entry["value"], bounds[leaf] = tensors[memo_leaf[slot]]["value"], bounds[memo_leaf[slot]]
         else:
             _list_places(tree, source, leaf, strides, first + source.table_starts[table], places)
             for cell in range(len(values)):
                 values[cell] = source.entries[places[cell]]
-            memo_table[slot], memo_code[slot], memo_leaf[slot], memo_scale[slot] = (
-                table,
-                code,
-                leaf,
-                source.exponents[table],
-            )
+            memo_leaf[slot], memo_scale[slot] = leaf, source.exponents[table]
             if semiring.scaled or semiring.shifted:
                 centre(semiring, values, 1, bounds, leaf, memo_scale[slot:])
             entry["value"], used = used, used + len(values)

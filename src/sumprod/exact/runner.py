@@ -13,7 +13,7 @@ from sumprod.exact.flat import encoded, scaled_exp
 from sumprod.exact.passes import FINISHED, Cases, Workspace, make_workspace, run_part, run_steps
 from sumprod.exact.planning import NOTHING, Blueprint
 from sumprod.exact.program import Program
-from sumprod.exact.storage import place_tensors
+from sumprod.exact.storage import SCRATCH_CELLS, place_tensors
 from sumprod.model.evidence import Findings
 from sumprod.runtime import progress
 from sumprod.runtime.threads import for_each, thread_count
@@ -29,6 +29,8 @@ _LANE_BYTES = 16e6
 _KEPT_BYTES = 128e6
 # A contraction with this many cells is worth waking another thread for.
 _SHARED_CELLS = 1 << 19
+# Each of those threads needs scratch as long as the longest axis, which plans do not count.
+_LONGEST_SHARED = 1 << 14
 _CELLS_A_CALL = 1 << 25
 _TIME_A_CHUNK = 4e6
 _NEVER = 1 << 62
@@ -60,7 +62,7 @@ class Runner:
         """The same sum-product program, over only the cells that can be non-zero."""
         program = compressed(self.program)
         place = place_tensors.sized(30 * len(program.tree.tensors))
-        cells, _, operations = place(program.tree, len(program.variables), program.wanted, False)
+        cells, _, operations, _ = place(program.tree, len(program.variables), program.wanted, False)
         blueprint = self.blueprint._replace(tree=program.tree, workspace_cells=cells, operations=operations)
         return Runner(self.semiring, blueprint, program, self._leaf_bounds, self._spare)
 
@@ -99,13 +101,17 @@ class Runner:
             weights, exponents, intact = scaled_exp(logs, counts[findings.weighed])
             return starts, weights, np.where(intact, exponents.sum(axis=1), math.nan)
         weights = encoded(self.semiring, logs if self.semiring.logs else exp(logs))
+        if findings.blank is not None:
+            # In a user's own semiring a potential of one need not be the identity.
+            weights = np.where(findings.blank, self.semiring.one, weights)
         return starts, np.ascontiguousarray(weights), np.zeros(len(logs))
 
     def _run_batch(self, cases: Cases, room: float, at_root: AtRoot | None) -> None:
         count, size = len(cases.totals), 8.0 * self.blueprint.workspace_cells + 1
         lanes = int(min(_MOST_LANES, count, min(_LANE_BYTES, size + room) // size))
         lanes = 1 if lanes < 4 else lanes if lanes == count else 1 << (lanes.bit_length() - 1)
-        threads = 1 + int(max(room - (lanes - 1) * size, 0) // (lanes * size))
+        scratch = 8.0 * SCRATCH_CELLS * int(self.program.tree.lengths.max(initial=1))
+        threads = 1 + int(max(room - (lanes - 1) * size, 0) // (lanes * size + scratch))
         chunk = lanes if at_root is not None else lanes * max(1, int(_TIME_A_CHUNK // (self.time * lanes)))
         finished: list[int] = []
 
@@ -163,11 +169,13 @@ class Runner:
         return make_workspace(self.program, self._leaf_bounds, cells, lanes, scratch or make_scratch(longest_axis))
 
     def _share(self, work: Workspace, step: int, cells: int, threads: int) -> None:
+        longest_axis = work.scratch.rows.shape[1]
+        threads = threads if longest_axis <= _LONGEST_SHARED else 1
         parts = threads * max(1, cells // (threads * _CELLS_A_CALL))
         run = run_part.sized(cells, self.semiring)
 
         def run_one(part: int) -> None:
-            own = work._replace(scratch=make_scratch(work.scratch.rows.shape[1]))
+            own = work if threads == 1 else work._replace(scratch=make_scratch(longest_axis))
             run(self.semiring, self.program, own, step, part, parts)
 
         for_each(run_one, range(parts), threads)

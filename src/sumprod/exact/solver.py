@@ -21,7 +21,7 @@ from sumprod.algebra.semirings import LOG_FORM, SUM_PRODUCT, Semiring
 from sumprod.exact.fitting import NO_ZEROS, Fit, Zeros, fit_to, zeros_of
 from sumprod.exact.flat import FlatTables
 from sumprod.exact.planning import MARGINALS, NOTHING, Blueprint, Planner, Question
-from sumprod.exact.program import load
+from sumprod.exact.program import load, with_shared_constants
 from sumprod.exact.runner import DENSE_STEP_TIME, DENSE_TIME, Runner, Spare
 from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.evidence import UNOBSERVED, Findings
@@ -82,7 +82,7 @@ class Solver:
         budget = self._budget(prunes) - DENSE_STEP_TIME * (len(graph.sizes) + len(graph.factors))
         if budget < 0 or planner.general_ordering.cells * _PASSES * DENSE_TIME > budget:
             return None
-        blueprint = planner.general(trace)
+        blueprint = with_shared_constants(planner.general(trace), self.tables)
         return blueprint if blueprint.memory <= self._max_memory else None
 
     def general(self, semiring: Semiring, trace: bool, prunes: bool, cases: int = 1) -> Runner | None:
@@ -146,11 +146,8 @@ class Solver:
             yield ALL, None
             return
         if cases == 1 or self._worth_sharing(fit, self.fit(semiring, findings.of_cases(slice(1)), question, prunes)):
-            blueprint = self.planner.blueprint(
-                fit,
-                question,
-                self.planner.ordering(fit, runs=cases * (1.0 if question.targets is None else 0.5)),
-            )
+            ordering = self.planner.ordering(fit, runs=cases * (1.0 if question.targets is None else 0.5))
+            blueprint = with_shared_constants(self.planner.blueprint(fit, question, ordering), self.tables)
             if cases == 1 or blueprint.memory <= self._max_memory:
                 yield ALL, blueprint
                 return

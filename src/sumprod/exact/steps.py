@@ -4,14 +4,16 @@ This is for watching and teaching. It works on whole tables of logs, so any mess
 """
 
 import html
+import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, exp, log_sum, starts_of
 from sumprod.errors import QueryError, UnknownNameError
+from sumprod.exact.penalties import offsets_of, shares
 from sumprod.exact.planning import Planner
 from sumprod.model.evidence import UNOBSERVED, Findings
 from sumprod.model.graphs import Graph
@@ -27,6 +29,39 @@ Scope = tuple[int, ...]
 class _LogTable(NamedTuple):
     scope: Scope
     logs: Floats
+    offset: float = 0.0  # A constant that belongs in each log, but is too large to add without loss.
+
+
+def _log_table(scope: Scope, logs: Floats) -> _LogTable:
+    offset = float(offsets_of(np.asarray(logs.max())))
+    return _LogTable(scope, logs - offset if offset else logs, offset)
+
+
+def _times(product: _LogTable, tables: Iterable[_LogTable | None]) -> _LogTable:
+    logs, offset = product.logs.copy(), product.offset
+    with np.errstate(over="ignore"):
+        for table in filter(None, tables):
+            logs += aligned(table.logs, table.scope, product.scope)
+            offset += table.offset
+    return _LogTable(product.scope, logs, offset)
+
+
+def _times_all_but_one(product: _LogTable, tables: list[_LogTable | None]) -> Iterator[_LogTable]:
+    """Leave out each table in turn. By halves, n tables take n log n products, and no division."""
+    if len(tables) == 1:
+        yield product
+    else:
+        first, second = tables[: len(tables) // 2], tables[len(tables) // 2 :]
+        yield from _times_all_but_one(_times(product, second), first)
+        yield from _times_all_but_one(_times(product, first), second)
+
+
+def _summed(table: _LogTable, onto: Scope) -> _LogTable:
+    with np.errstate(over="ignore"):
+        logs = log_sum(table.logs, tuple(axis for axis, variable in enumerate(table.scope) if variable not in onto))
+    return _LogTable(
+        onto, aligned(logs, [variable for variable in table.scope if variable in onto], onto), table.offset
+    )
 
 
 class _Node(NamedTuple):
@@ -47,14 +82,14 @@ class _Passes:
         self.nodes: list[_Node] = []
         self.keys: dict[Hashable, int] = {}
         self.messages: dict[tuple[int, int], tuple[int, _LogTable]] = {}
-        tables = [_LogTable(tuple(f.group.scopes[f.row].tolist()), model.log_table(f)) for f in self.factors]
+        tables = [_log_table(tuple(f.group.scopes[f.row].tolist()), model.log_table(f)) for f in self.factors]
         self.is_forest = _is_forest(len(model.variables), [table.scope for table in tables])
         if self.is_forest:
             self._lay_out_factor_graph(tables)
         else:
             self._lay_out_cliques(tables, planner)
         for variable, logs in _evidence_logs(model, findings):
-            self.nodes[self.keys[variable]].potentials.append(_LogTable((variable,), logs))
+            self.nodes[self.keys[variable]].potentials.append(_log_table((variable,), logs))
 
     def _lay_out_factor_graph(self, tables: list[_LogTable]) -> None:
         for variable, name in enumerate(self.model.variables):
@@ -103,7 +138,7 @@ class _Passes:
             if row is None:
                 raise QueryError(f"{group} is a group. Give one of its factors, as group[row].")
             return self.keys[group.position, row]
-        ids = variables.select(place)
+        ids = variables.select(place, ordered=False)
         key = frozenset(ids.tolist()) if ids.ndim else int(ids)
         if key not in self.keys:
             raise UnknownNameError(f"{place} is no clique. Name the sender and the receiver of a step.")
@@ -122,37 +157,45 @@ class _Passes:
                 reached.update(fresh)
         return [(receiver, sender) for sender, receiver in reversed(outward)] + outward
 
-    def gathered(self, node: int, onto: Scope, time: int, but: int = -1) -> Floats:
-        """Multiply a node's potentials by the messages it had at a time, but for one, and sum onto a scope."""
-        _, scope, potentials, neighbours = self.nodes[node]
-        arrived = (self.messages.get((neighbour, node)) for neighbour in neighbours if neighbour != but)
-        logs = np.zeros(self.model.variables.counts[list(scope)])
-        for table in (*potentials, *(message[1] for message in arrived if message and message[0] <= time)):
-            logs += aligned(table.logs, table.scope, scope)
-        summed = log_sum(logs, tuple(axis for axis, variable in enumerate(scope) if variable not in onto))
-        return aligned(summed, [variable for variable in scope if variable in onto], onto)
+    def sent(self, sender: int, receiver: int, time: int) -> _LogTable | None:
+        """A message, if it had been sent by a time."""
+        when, message = self.messages.get((sender, receiver), (0, None))
+        return message if when <= time else None
 
-    def send(self, sender: int, receiver: int, time: int) -> None:
-        separator = tuple(variable for variable in self.nodes[sender].scope if variable in self.nodes[receiver].scope)
-        self.messages[sender, receiver] = (
-            time,
-            _LogTable(separator, self.gathered(sender, separator, time, receiver)),
-        )
+    def gathered(self, node: int, time: int, but: Iterable[int] = ()) -> _LogTable:
+        """Multiply a node's potentials by the messages it had at a time, but for those from some neighbours."""
+        (_, scope, potentials, neighbours), left_out = self.nodes[node], set(but)
+        arrived = [self.sent(neighbour, node, time) for neighbour in neighbours if neighbour not in left_out]
+        return _times(self._ones(scope), [*potentials, *arrived])
+
+    def send(self, sender: int, receivers: list[int]) -> Iterator[int]:
+        """Send to each receiver in turn, and yield it."""
+        time = len(self.messages)
+        theirs = [self.sent(receiver, sender, time) for receiver in receivers]
+        products = _times_all_but_one(self.gathered(sender, time, receivers), theirs)
+        for receiver, product in zip(receivers, products, strict=True):
+            time += 1
+            self.messages[sender, receiver] = time, _summed(product, self._separator(sender, receiver))
+            yield receiver
+
+    def _ones(self, scope: Scope) -> _LogTable:
+        return _LogTable(scope, np.zeros(self.model.variables.counts[list(scope)]))
+
+    def _separator(self, one: int, other: int) -> Scope:
+        return tuple(variable for variable in self.nodes[one].scope if variable in self.nodes[other].scope)
 
     def log_z(self, time: int) -> float:
         """The Bethe estimate from the messages at a time. It is exact once all have been sent.
 
         log Z = sum over nodes of log sum(potentials * messages in) - sum over edges of log sum(both messages)
         """
-        total = sum(float(self.gathered(node, (), time)) for node in range(len(self.nodes)))
-        for node, (_, scope, _, neighbours) in enumerate(self.nodes):
+        total = sum(float(_summed(self.gathered(node, time), ()).logs) for node in range(len(self.nodes)))
+        for node, (_, _, _, neighbours) in enumerate(self.nodes):
             for other in (neighbour for neighbour in neighbours if neighbour > node):
-                separator = [variable for variable in scope if variable in self.nodes[other].scope]
-                logs = np.zeros(self.model.variables.counts[separator])
-                for sent, table in filter(None, (self.messages.get((node, other)), self.messages.get((other, node)))):
-                    logs += aligned(table.logs, table.scope, separator) if sent <= time else 0
-                total -= float(log_sum(logs))
-        return total
+                both = self.sent(node, other, time), self.sent(other, node, time)
+                total -= float(_summed(_times(self._ones(self._separator(node, other)), both), ()).logs)
+        # The messages' offsets cancel.
+        return total + sum(table.offset for node in self.nodes for table in node.potentials)
 
 
 def _is_forest(variables: int, scopes: list[Scope]) -> bool:
@@ -208,24 +251,27 @@ class Step:
 
         With `normalized=False` it has the scale that a hand calculation gives.
         """
-        table = self.log_message(sender, receiver)
-        logs = table.to_numpy()
-        values = exp(logs - log_sum(logs) if normalized else logs)
+        scope, logs, offset = self._sent(sender, receiver)
+        values = shares(logs) if normalized else exp(logs + offset)
         if np.isinf(values).any() or (not values.any() and logs.max() > -math.inf):
             raise QueryError("At its true scale this message is beyond the range of floats. Use log_message.")
-        return Table.view(table._axes, values, _REPORT)
+        return table_over(self._passes.model.variables, np.array(scope, int), values, _REPORT)
 
     def log_message(self, sender: Any = None, receiver: Any = None) -> Table:
         """The log of a message at its true scale."""
+        scope, logs, offset = self._sent(sender, receiver)
+        return table_over(self._passes.model.variables, np.array(scope, int), logs + offset, _REPORT)
+
+    def _sent(self, sender: Any, receiver: Any) -> _LogTable:
         passes = self._passes
         edge = self._edge if sender is None and receiver is None else (passes.find(sender), passes.find(receiver))
+        message = passes.sent(*edge, self.iteration)
+        if message is not None:
+            return message
         if edge[1] not in passes.nodes[edge[0]].neighbours:
             kind = "a variable and one of its factors" if passes.is_forest else "neighbouring cliques, as it has loops"
             raise QueryError(f"No message goes from {sender!r} to {receiver!r}. In this model they go between {kind}.")
-        if edge not in passes.messages or passes.messages[edge][0] > self.iteration:
-            raise QueryError(f"The message from {sender!r} to {receiver!r} has not been sent by step {self.iteration}.")
-        scope, logs = passes.messages[edge][1]
-        return table_over(passes.model.variables, np.array(scope, int), logs, _REPORT)
+        raise QueryError(f"The message from {sender!r} to {receiver!r} has not been sent by step {self.iteration}.")
 
     @property
     def beliefs(self) -> Posterior:
@@ -254,8 +300,7 @@ class Step:
         return -self._passes.log_z(self.iteration)
 
     def _belief(self, key: Hashable, scope: Scope) -> Floats:
-        logs = self._passes.gathered(self._passes.keys[key], scope, self.iteration)
-        return exp(logs - log_sum(logs))
+        return shares(_summed(self._passes.gathered(self._passes.keys[key], self.iteration), scope).logs)
 
     def _heading(self) -> str:
         return f"Step {self.iteration} ({self.phase}): {self.sender} -> {self.receiver}"
@@ -273,12 +318,13 @@ def two_passes(
     """Check the request at once, and give an iterator that sends one message a step."""
     passes = _Passes(model, planner, findings)
     cells = [math.prod(map(float, model.variables.counts[list(node.scope)])) for node in passes.nodes]
-    reserve(8 * (2 * sum(cells) + 3 * max(cells, default=0)), "the tables of the steps")
+    products = (size * (4 + len(node.neighbours).bit_length()) for size, node in zip(cells, passes.nodes, strict=True))
+    reserve(8 * (2 * sum(cells) + max(products, default=0)), "the tables of the steps")
     schedule = passes.schedule(0 if root is None else passes.find(root)) if passes.nodes else []
 
     def steps() -> Iterator[Step]:
-        for time, edge in enumerate(schedule, 1):
-            passes.send(*edge, time)
-            yield Step(passes, edge, time, len(schedule))
+        for sender, edges in itertools.groupby(schedule, key=lambda edge: edge[0]):
+            for receiver in passes.send(sender, [receiver for _, receiver in edges]):
+                yield Step(passes, (sender, receiver), len(passes.messages), len(schedule))
 
     return steps()

@@ -8,6 +8,8 @@ from sumprod.algebra.arrays import Ints
 from sumprod.exact.tree import Tree
 from sumprod.runtime import allocating_kernel, helper
 
+# For each state of the longest axis, a thread's scratch has three floats and three offsets of half that size.
+SCRATCH_CELLS = 4.5
 _LEAST_REUSED = 256
 _MOST_GAPS = 64
 _ALIGNMENT = 8
@@ -66,24 +68,28 @@ def _release(space: _Space, start: int, size: int) -> None:
 
 
 @allocating_kernel
-def place_tensors(tree: Tree, inputs: int, wanted: Ints, keep_all: bool) -> tuple[int, int, float]:
+def place_tensors(tree: Tree, inputs: int, wanted: Ints, keep_all: bool) -> tuple[int, int, float, float]:
     """Set where each value and gradient goes, but for the constants' values.
 
     A gradient is needed on the way from the root to each `wanted` leaf, and a value is kept for as long as
     its partner's gradient needs it. Returns the workspace's cells, the constants' cells if none were
-    shared, and the multiplications of a run.
+    shared, the multiplications of a run, and the cells of the scratch and of the lists of states and places.
     """
     tensors, contractions = tree.tensors, tree.contractions
     leaves = len(tensors) - len(contractions)
     space = _Space(np.zeros(_MOST_GAPS, np.int64), np.zeros(_MOST_GAPS, np.int64), np.zeros(3, np.int64))
-    constant_cells, operations = 0, 0.0
+    constant_cells, operations, longest_axis, largest_leaf = 0, 0.0, 0, 0
     for leaf in range(leaves):
         tensors[leaf]["gradient"] = -1
+        largest_leaf = max(largest_leaf, tensors[leaf]["size"])
         if leaf < inputs:
+            longest_axis = max(longest_axis, tensors[leaf]["size"])
             tensors[leaf]["value"] = space.counters[_TOP]
             space.counters[_TOP] += tensors[leaf]["size"]
         else:
             constant_cells += tensors[leaf]["size"]
+    # An input's states are listed by the fit, in half a cell each, and again by the program.
+    other_cells = 1.5 * space.counters[_TOP] + largest_leaf + SCRATCH_CELLS * longest_axis
     for leaf in wanted:
         tensors[leaf]["gradient"] = 0
 
@@ -111,4 +117,4 @@ def place_tensors(tree: Tree, inputs: int, wanted: Ints, keep_all: bool) -> tupl
             if operand >= leaves and tensors[partner]["gradient"] >= 0:
                 _release(space, tensors[operand]["value"], tensors[operand]["size"])
         _release(space, result["gradient"], result["size"])
-    return space.counters[_PEAK], constant_cells, operations
+    return space.counters[_PEAK], constant_cells, operations, other_cells
