@@ -106,13 +106,24 @@ def _outcomes(given: Any) -> list[tuple[Hashable, Any]]:
     if given is None:
         return []
     if isinstance(given, Mapping):
-        weighed = ((memory, parameter(log_weight, "log weight of a move")) for memory, log_weight in given.items())
-        return [(memory, logs) for memory, logs in weighed if (logs > -math.inf).any()]
+        weighed = ((memory, _log_weight(each)) for memory, each in given.items())
+        return [(memory, logs) for memory, logs in weighed if logs is not None]
     try:
         hash(given)
     except TypeError:
         raise ModelError(f"A memory must be hashable, as a number or a tuple is, but a step gave {given!r}.") from None
     return [(given, 0.0)]
+
+
+def _log_weight(given: Any) -> Any:
+    """A checked log weight, or None if the move is impossible for every factor."""
+    # Checking each lone number as an array would take most of the time of building a chain.
+    if isinstance(given, np.ndarray) and given.shape == (1,):
+        given = given[0]
+    if isinstance(given, float) and not math.isnan(given):
+        return float(given) if given > -math.inf else None
+    logs = parameter(given, "log weight of a move")
+    return logs if (logs > -math.inf).any() else None
 
 
 def _ended(link: list[_Move], accept: Callable[[Any], bool] | None) -> list[_Move]:
