@@ -20,7 +20,7 @@ def graph():
     """Small enough to enumerate, with shared and separate numbers, and a name that hidden variables would like."""
     graph, generator = sp.FactorGraph(), np.random.default_rng(0)
     x = graph.add_variables("x", 12, 2)
-    graph.add_variables("memory 1", (2, 8), 1)
+    graph.add_variables("memory'", (2, 8), 1)
     graph.add_factor([graph.add_variable("memory", 2), x[1]], [[1, 2], [3, 1]], name="pair")
     graph.add_factors([x[:9], x[3:]], Parity(), name="checks")
     graph.add_factors(x.reshape(-1, 1), generator.random((12, 2)), name="priors")
@@ -134,8 +134,8 @@ def test_a_wide_noisy_or(count):
     assert engine.log_z({"all": 1}) == pytest.approx(np.log(priors).sum())
     assert engine.marginals(targets="any")["any"]["0"] == pytest.approx((1 - priors).prod())
     assert engine.sample(3000, seed=0)[["effect"]].mean() == pytest.approx(1 - off, abs=0.03)
-    # Only a Bayesian network is pruned.
-    assert engine.plan(targets=["cause[0]"]).width == 0
+    expanded, _ = expand(net, [net.factor("effect")])
+    assert isinstance(expanded, sp.BayesianNetwork) and len(expanded.parents("effect")) == 1
     for ask in (engine.map, engine.max_marginals, lambda: engine.reduce(sp.semirings.LOG_MAX_PRODUCT)):
         with pytest.raises(sp.TooLargeError, match=r"NoisyOr factor 'effect'.*a maximum needs its whole table"):
             ask()
@@ -147,3 +147,21 @@ def test_a_bulk_group_expands_in_bulk_and_stays_shared():
     expanded, _ = expand(graph, [checks])
     assert expanded.factor_count == 500 * 100
     assert len(expanded.factors) <= 5 and all(len(group.numbers.values) == 1 for group in expanded.factors)
+
+
+@pytest.mark.parametrize("method", ["trw", "mean-field", "kikuchi"])
+def test_methods_that_iterate(method):
+    graph = sp.FactorGraph()
+    x = graph.add_variables("x", 31, 2)
+    priors = graph.add_factors(x.reshape(-1, 1), [0.9, 0.1])
+    graph.add_factor(x, NoisyOr(0.5, leak=0.1))
+    engine, exact = sp.infer(graph, method), sp.infer(graph).marginals()
+    found = engine.marginals()
+    assert list(found) == graph.variables and found.report.method == method
+    assert found.factor(priors).to_numpy() == pytest.approx(found[x].to_numpy(), abs=1e-5)
+    if method == "mean-field":
+        assert -math.inf < found.log_z <= exact.log_z
+    else:
+        assert found.to_numpy() == pytest.approx(exact.to_numpy(), abs=1e-5)
+    if method != "kikuchi":
+        assert engine.marginals(warm_start=found).report.iterations <= found.report.iterations

@@ -1,5 +1,6 @@
 """The list of commands, and how each way of ending becomes an exit code."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import typer
 
 from sumprod.cli import models, queries, sampling
 from sumprod.cli.terminal import REFUSED, emit, say
-from sumprod.errors import SumprodError
+from sumprod.errors import ConvergenceWarning, SumprodError
 
 COMMANDS = {
     "marginals": queries.marginals,
@@ -32,7 +33,9 @@ def run(arguments: Sequence[str]) -> int:
     for name in [arguments[0]] if arguments and arguments[0] in COMMANDS else COMMANDS:
         app.command(name)(COMMANDS[name])  # type: ignore[type-var]
     try:
-        typer.main.get_command(app).main(list(arguments), prog_name="sumprod")
+        # The commands say this themselves, after the answer.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            typer.main.get_command(app).main(list(arguments), prog_name="sumprod")
     except SystemExit as stop:
         return int(stop.code or 0)
     except SumprodError as error:

@@ -17,11 +17,23 @@ EvidenceFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE", readable=False, help="UAI or JSON evidence: one case, or a batch."),
 ]
-Method = Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(METHODS)}.")]
+_METHOD_HELP = f"One of {', '.join(METHODS)}."
+Method = Annotated[str, typer.Option(metavar="NAME", help=_METHOD_HELP)]
+MethodIfGiven = Annotated[str | None, typer.Option(metavar="NAME", help=f"{_METHOD_HELP} By default, exact.")]
 MaxMemory = Annotated[
     str | None,
     typer.Option(metavar="SIZE", help="Refuse work that needs more, as in 8GB. By default, half of memory."),
 ]
+MaxIterations = Annotated[
+    int | None, typer.Option(metavar="N", help="For a method that iterates: the most rounds that it may take.")
+]
+Tolerance = Annotated[
+    float | None, typer.Option(metavar="X", help="For a method that iterates: the residual at which it stops.")
+]
+Damping = Annotated[
+    float | None, typer.Option(metavar="X", help="For bp and trw: the old message's share of the next, from 0 to 1.")
+]
+Schedule = Annotated[Literal["parallel", "sequential"] | None, typer.Option(help="For bp and trw.")]
 OnError = Annotated[
     Literal["raise", "mark"],
     typer.Option(help="For a batch with impossible cases: refuse it, or mark them and answer the rest."),
@@ -48,7 +60,12 @@ class Question(NamedTuple):
 
 
 def question(
-    path: Path, findings: list[str] | None, evidence_file: Path | None, method: str, max_memory: str | None
+    path: Path,
+    findings: list[str] | None,
+    evidence_file: Path | None,
+    method: str,
+    max_memory: str | None,
+    **tuning: Any,
 ) -> Question:
     """Read the files and make the engine. Findings from `-e` hold in every case of the evidence file."""
     model = sp.read(path)
@@ -62,8 +79,12 @@ def question(
         ]
     elif typed:
         evidence = _merged(evidence, typed, model, str(evidence_file))
-    options = {} if max_memory is None else {"max_memory": max_memory}
-    return Question(model, sp.infer(model, method, **options), evidence)
+    return Question(model, engine_with(model, method, max_memory=max_memory, **tuning), evidence)
+
+
+def engine_with(model: sp.Graph, method: str, **options: Any) -> sp.Engine:
+    """Pass on only the options that were given, so that the others keep the method's own defaults."""
+    return sp.infer(model, method, **{name: value for name, value in options.items() if value is not None})
 
 
 def _finding(text: str, model: sp.Graph) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import typer
 
-from sumprod.cli.terminal import NOT_CONVERGED, displayed, emit
+from sumprod.cli.terminal import NOT_CONVERGED, displayed, emit, say
 from sumprod.model.display import aligned_lines
 from sumprod.model.results import Report
 
@@ -68,6 +68,9 @@ def of_case(value: Any, case: int) -> Any:
 
 def exit_unless_converged(report: Report) -> None:
     if not np.all(report.converged):
+        failed = ~np.asarray(report.converged)
+        cases = f" in {failed.sum():,} of {failed.size:,} cases" * bool(failed.ndim)
+        say(f"Warning: {report.method!r} did not converge{cases} within {np.max(report.iterations):,} iterations.")
         raise typer.Exit(NOT_CONVERGED)
 
 

@@ -1,7 +1,8 @@
 """The commands `marginals`, `map` and `logz`."""
 
+import math
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -24,6 +25,10 @@ Targets = Annotated[
     list[str] | None,
     typer.Option("--target", "-t", metavar="NAME", help="Answer only for this variable. May be repeated."),
 ]
+Bounds = Annotated[
+    bool,
+    typer.Option("--bounds", help="Add a lower and an upper bound. The method is then bp, unless one is given."),
+]
 
 
 def marginals(
@@ -33,12 +38,17 @@ def marginals(
     targets: Targets = None,
     method: options.Method = "exact",
     max_memory: options.MaxMemory = None,
+    max_iterations: options.MaxIterations = None,
+    tolerance: options.Tolerance = None,
+    damping: options.Damping = None,
+    schedule: options.Schedule = None,
     on_error: options.OnError = "raise",
     as_json: options.Json = False,
 ) -> None:
     """Print each variable's distribution given the evidence."""
+    tuning = {"max_iterations": max_iterations, "tolerance": tolerance, "damping": damping, "schedule": schedule}
     with showing_progress():
-        asked = options.question(model, findings, evidence_file, method, max_memory)
+        asked = options.question(model, findings, evidence_file, method, max_memory, **tuning)
         variables = asked.model.variables
         chosen = [variables[variables.find(target)] for target in targets or []]
         posterior = asked.engine.marginals(asked.evidence, chosen or None, on_error=on_error)
@@ -77,12 +87,17 @@ def map_(
     evidence_file: options.EvidenceFile = None,
     method: options.Method = "exact",
     max_memory: options.MaxMemory = None,
+    max_iterations: options.MaxIterations = None,
+    tolerance: options.Tolerance = None,
+    damping: options.Damping = None,
+    schedule: options.Schedule = None,
     on_error: options.OnError = "raise",
     as_json: options.Json = False,
 ) -> None:
     """Print the most probable assignment given the evidence."""
+    tuning = {"max_iterations": max_iterations, "tolerance": tolerance, "damping": damping, "schedule": schedule}
     with showing_progress():
-        asked = options.question(model, findings, evidence_file, method, max_memory)
+        asked = options.question(model, findings, evidence_file, method, max_memory, **tuning)
         best = asked.engine.map(asked.evidence, on_error=on_error)
     states = best.assignment.to_dict()
 
@@ -104,30 +119,69 @@ def _map_lines(answer: Answer) -> Iterator[str]:
     if answer["assignment"] is not None:
         yield from table([("variable", "state"), *answer["assignment"].items()])
     yield summary("log score", answer["log_score"], answer["report"])
-    if answer["upper_bound"] is not None and answer["upper_bound"] > answer["log_score"]:
-        yield f"upper bound = {answer['upper_bound']:.9g}"
+    if not answer["report"]["exact"] and not answer["report"]["impossible"]:
+        bound, score = answer["upper_bound"], answer["log_score"]
+        if bound is None or not bound < math.inf:
+            yield "upper bound = none"
+        else:
+            yield f"upper bound = {bound:.9g} (gap {bound - score if bound > score else 0:.3g})"
 
 
 def logz(
     model: options.Model,
     findings: options.Findings = None,
     evidence_file: options.EvidenceFile = None,
-    method: options.Method = "exact",
+    method: options.MethodIfGiven = None,
+    bounds: Bounds = False,
     max_memory: options.MaxMemory = None,
+    max_iterations: options.MaxIterations = None,
+    tolerance: options.Tolerance = None,
+    damping: options.Damping = None,
+    schedule: options.Schedule = None,
     as_json: options.Json = False,
 ) -> None:
     """Print the natural log of the partition function.
 
     In a Bayesian network, that is the log probability of the evidence.
     """
+    method = method or ("bp" if bounds else "exact")
+    tuning = {"max_iterations": max_iterations, "tolerance": tolerance, "damping": damping, "schedule": schedule}
     with showing_progress():
-        asked = options.question(model, findings, evidence_file, method, max_memory)
+        asked = options.question(model, findings, evidence_file, method, max_memory, **tuning)
         log_z = asked.engine.log_z(asked.evidence)
-    answers = (
-        {"log_z": of_case(log_z, case), "report": report_of(log_z.report, case)} for case in range(len(asked.cases))
+        sides = {}
+        if bounds:
+            lower = options.engine_with(
+                asked.model, "mean-field", max_memory=max_memory, max_iterations=max_iterations, tolerance=tolerance
+            )
+            upper = options.engine_with(asked.model, "trw", max_memory=max_memory, **tuning)
+            sides = {"lower": lower.log_z(asked.evidence), "upper": upper.log_z(asked.evidence)}
+
+    def answer(case: int) -> Answer:
+        found = {"log_z": of_case(log_z, case), "report": report_of(log_z.report, case)}
+        for side, number in sides.items():
+            found |= {f"{side}_bound": _bound(number, side, case), f"{side}_report": report_of(number.report, case)}
+        return found
+
+    print_answers(
+        map(answer, range(len(asked.cases))), asked.is_batch, as_json, _bound_lines if bounds else _log_z_lines
     )
-    print_answers(answers, asked.is_batch, as_json, _log_z_lines)
+    # A bound holds wherever its iteration stopped, so only the estimate can fail.
     exit_unless_converged(log_z.report)
+
+
+def _bound(number: Any, side: str, case: int) -> float | None:
+    """A number is shown as a bound only if its report says that it is one."""
+    return of_case(number, case) if number.report.exact or number.report.bound == side else None
+
+
+def _bound_lines(answer: Answer) -> Iterator[str]:
+    for label, number, report in (
+        ("lower bound", answer["lower_bound"], answer["lower_report"]),
+        ("estimate", answer["log_z"], answer["report"]),
+        ("upper bound", answer["upper_bound"], answer["upper_report"]),
+    ):
+        yield f"{label} = none" if number is None else summary(label, number, report)
 
 
 def _log_z_lines(answer: Answer) -> Iterator[str]:
