@@ -16,7 +16,7 @@ lint: .venv/.installed-lint
 	$(BIN)/lint-imports
 
 # These two settings would slow the peers' linear algebra.
-bench: benchmarks/.venv/.installed
+bench: benchmarks/.venv/.installed benchmarks/.venv/.installed-pgmax
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE benchmarks/.venv/bin/python -m benchmarks $(JOBS)
 
 $(BIN)/python:
@@ -33,4 +33,10 @@ $(BIN)/python:
 benchmarks/.venv/.installed: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv benchmarks/.venv
 	benchmarks/.venv/bin/python -m pip install --quiet --editable . --requirement benchmarks/requirements.txt
+	touch $@
+
+# PGMax pins releases that cannot be installed together, so its own requirements are named here.
+benchmarks/.venv/.installed-pgmax: | benchmarks/.venv/.installed
+	benchmarks/.venv/bin/python -m pip install --quiet --no-deps pgmax==0.6.1
+	benchmarks/.venv/bin/python -m pip install --quiet jax==0.7.2 jaxlib==0.7.2 cvxpy typing-extensions
 	touch $@

@@ -62,8 +62,6 @@ class Arithmetic(Choice):
         # Running products of plain probabilities must stay between the inverse of this and this.
         self.widest = self.real(1e290 if precision == "float64" else 1e35)
         self.narrowest = 1 / self.widest
-        # Oscillating logs can grow without end. Held here, they never overflow into a false zero.
-        self.largest_log = self.real(1e30)
 
     def __reduce__(self) -> Any:
         return arithmetic, (self.rule, self.scaled, self.precision)

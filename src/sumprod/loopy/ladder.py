@@ -11,6 +11,7 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints
 from sumprod.loopy.arithmetic import Rule, arithmetic
+from sumprod.loopy.double_loop import double_loop
 from sumprod.loopy.problem import Problem
 from sumprod.loopy.run import NEVER, Run, Tuning, log_range
 from sumprod.loopy.sweeps import CONVERGED, EXHAUSTED, IMPOSSIBLE, OUT_OF_RANGE, RUNNING, STALLED, Goal
@@ -19,12 +20,11 @@ from sumprod.model.results import Report
 from sumprod.runtime import progress
 from sumprod.runtime.threads import for_each
 
-DEFAULT_TOLERANCES = {"float64": 1e-8, "float32": 1e-4}
+DEFAULT_TOLERANCES = {"float64": 1e-6, "float32": 1e-4}
 # The cases that run side by side, and the bytes past which that no longer helps.
 _CASES_AT_ONCE, _BLOCK_BYTES = (32, 8), 2.5e8
 # With less room than this, in logs, plain probabilities are not worth trying.
 _LEAST_RANGE = 3.0
-_MOST_SWEEPS_BETWEEN_CHECKS = 1000
 
 
 class Rung(NamedTuple):
@@ -169,8 +169,6 @@ def _begin(problem: Problem, recipe: Recipe, rung: Rung, scaled: bool, log_prior
     tuning = Tuning(rung.damping, recipe.scale, recipe.offset)
     if not rung.double_loop:
         return Run(loaded, log_priors, tuning)
-    # The part of a variable's entropy that counts negatively is replaced by its tangent at the anchor. What is
-    # left is convex, and each variable's update minimises it exactly.
     return Run(
         loaded, log_priors, tuning, 1 / np.maximum(problem.structure.weighted_degrees(loaded.weights), 1), anchored=True
     )
@@ -181,7 +179,7 @@ def _rounds(run: Run, recipe: Recipe, rung: Rung, watched: bool) -> Iterator[Run
     limit = int(run.progress["limit"].max())
     goal = Goal(recipe.tolerance, rung.patience) if recipe.tolerance else NEVER
     if rung.double_loop:
-        yield from _double_loop(run, goal, watched)
+        yield from double_loop(run, goal.tolerance, watched)
     elif watched:
         while run.is_running:
             run.advance(1, goal)
@@ -191,24 +189,6 @@ def _rounds(run: Run, recipe: Recipe, rung: Rung, watched: bool) -> Iterator[Run
         run.advance(0 if recipe.tolerance else limit - 1, goal, measures=False)
         run.advance(limit, goal)
         yield run
-
-
-def _double_loop(run: Run, goal: Goal, watched: bool) -> Iterator[Run]:
-    """A small step says little here, so the residual is that of a plain sweep from the same messages."""
-    while True:
-        run.advance(1 if watched else min(10 + int(run.progress["sweeps"][0]) // 4, _MOST_SWEEPS_BETWEEN_CHECKS), NEVER)
-        plain = run.fork(anchored=False)
-        plain.collect()
-        trial = plain.fork()
-        trial.resume()
-        trial.advance(1, goal)
-        plain.progress["residual"] = trial.progress["residual"]
-        if trial.progress["status"][0] == CONVERGED:
-            plain.progress["status"] = CONVERGED
-        if watched or plain.progress["status"][0] != RUNNING:
-            yield plain
-        if plain.progress["status"][0] != RUNNING:
-            return
 
 
 def watch(problem: Problem, recipe: Recipe, findings: Findings, start: Starter) -> Iterator[Solution]:

@@ -25,7 +25,7 @@ class Settings(NamedTuple):
     old_share: Any
     scale: Any
     offset: Any
-    # Plain probabilities in a message or a belief must lie between these, or be exactly zero.
+    # Plain probabilities in a message or a belief must lie between these, or be exactly zero. Logs are held to them.
     least: Any
     most: Any
     # The residual leaves out entries that stay beyond these.
@@ -213,7 +213,7 @@ def _store(
         for lane in range(lanes):
             fresh, stale = new_row[lane], old_row[lane]
             new_row[lane] = stale if state.frozen[lane] else fresh
-    lost, limit = False, arithmetic.largest_log
+    lost, limit = False, settings.most
     for cell in range(len(new)):
         value = new[cell]
         if not arithmetic.in_logs:

@@ -148,13 +148,25 @@ class Run:
     def is_running(self) -> bool:
         return bool(self.state.stopped[0] < self.layout.cases)
 
+    @functools.cached_property
+    def _largest_log(self) -> float:
+        """Hard zeros on loops can feed a log message back into itself until it swamps all precision.
+
+        It is held at what all the model's numbers together could amount to, which no message on a forest passes.
+        """
+        families, weights = self.layout.families, self.loaded.weights
+        spread = self.loaded.potentials.spread / (1.0 if weights is None else weights.min(initial=1.0))
+        priors = np.abs(self.log_priors).sum(axis=1, where=np.isfinite(self.log_priors)).max()
+        return min(1e3 + families.count * spread + priors + np.log(families.sizes).sum(), float(self.arithmetic.widest))
+
     def settings(self, measures: bool = False, decides: bool = False) -> Settings:
         kind, (damping, scale, offset) = self.arithmetic, self.tuning
         faint = _FAINT if self.loaded.potentials.has_zeros and not kind.averages else 0.0
         logs = log(np.array([1 - damping, damping, faint]))
         new_share, old_share, faint = exp(logs) if kind.scaled else logs
         faint, certain = (logs[2], -logs[2]) if kind.in_logs else (faint, 1 / faint if faint else math.inf)
-        least, most = (0, 0) if kind.in_logs else exp(np.array([-1, 1]) * self.loaded.log_range)
+        ends = np.array([-1, 1])
+        least, most = ends * self._largest_log if kind.in_logs else exp(ends * self.loaded.log_range)
         numbers = map(kind.real, (new_share, old_share, scale, offset, least, most, faint, certain))
         return Settings(measures, decides, (scale, offset) != (1, 0), *numbers)
 

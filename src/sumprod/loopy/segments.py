@@ -14,11 +14,20 @@ class Segments:
         self.sizes = sizes
         self._common = int(sizes[0]) if len(sizes) and sizes.min() == sizes.max() <= _FEW_STATES else 0
 
+    @functools.cached_property
+    def starts(self) -> Ints:
+        return starts_of(self.sizes)[:-1]
+
+    @functools.cached_property
+    def places(self) -> Ints:
+        """Each state's position among its variable's."""
+        return np.arange(self.sizes.sum()) - self.spread(self.starts)
+
     def _reduce(self, operation: np.ufunc, values: Floats) -> Floats:
         if self._common:
             # NumPy is slow to reduce short runs, so these go a state at a time.
             return functools.reduce(operation, (values[:, state :: self._common] for state in range(self._common)))
-        return operation.reduceat(values, starts_of(self.sizes)[:-1], axis=1)
+        return operation.reduceat(values, self.starts, axis=1)
 
     def spread(self, values: Floats) -> Floats:
         """Repeat a number for each variable over its states."""
@@ -49,6 +58,5 @@ class Segments:
 
     def best_states(self, logs: Floats) -> Ints:
         """The first of each variable's greatest states."""
-        places = np.arange(logs.shape[1]) - self.spread(starts_of(self.sizes)[:-1])
-        first = self._reduce(np.minimum, np.where(logs == self.spread(self.peaks(logs)), places, np.inf))
+        first = self._reduce(np.minimum, np.where(logs == self.spread(self.peaks(logs)), self.places, np.inf))
         return np.where(first < np.inf, first, 0).astype(np.int32)

@@ -1,7 +1,7 @@
 """The loopy engines' kernels: sweeps, and the sums that bounds and free energies are made of."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,21 @@ class Goal(NamedTuple):
 
 
 @helper
+def _move_anchors(state: State, entry: Any, goal: Goal) -> None:
+    """Start a double loop's next outer round, once the inner one has improved or the patience has run out.
+
+    The mark is the inner loop's first residual. If none is measured, only the patience counts.
+    """
+    waited = entry["sweeps"] - entry["marked_at"]
+    if waited == 1:
+        entry["mark"] = entry["residual"]
+    if waited >= goal.patience or entry["residual"] < _IMPROVEMENT * entry["mark"]:
+        entry["marked_at"] = entry["sweeps"]
+        for cell in range(len(state.anchors)):
+            state.anchors[cell] = state.beliefs[cell]
+
+
+@helper
 def _judge(state: State, worst: Floats, progress: Records, goal: Goal) -> None:
     """End a sweep: take each case's residual from its lanes, and stop the cases that are done."""
     cases = len(progress)
@@ -46,14 +61,11 @@ def _judge(state: State, worst: Floats, progress: Records, goal: Goal) -> None:
         if entry["status"] != RUNNING:
             continue
         entry["sweeps"], entry["residual"] = entry["sweeps"] + 1, residual
-        if residual <= _IMPROVEMENT * entry["mark"]:
-            if len(state.anchors) and entry["mark"] < math.inf:
-                # The inner loop has gone far enough. The outer one moves the anchors.
-                for cell in range(case, len(state.anchors), cases):
-                    state.anchors[cell] = state.beliefs[cell]
-                residual = math.inf
+        if len(state.anchors):
+            _move_anchors(state, entry, goal)
+        elif residual <= _IMPROVEMENT * entry["mark"]:
             entry["mark"], entry["marked_at"] = residual, entry["sweeps"]
-        if entry["residual"] == math.inf:
+        if residual == math.inf:
             entry["status"] = OUT_OF_RANGE
         elif state.impossible[case]:
             entry["status"] = IMPOSSIBLE
@@ -61,7 +73,7 @@ def _judge(state: State, worst: Floats, progress: Records, goal: Goal) -> None:
             entry["status"] = CONVERGED
         elif entry["sweeps"] >= entry["limit"]:
             entry["status"] = EXHAUSTED
-        elif entry["sweeps"] - entry["marked_at"] > goal.patience:
+        elif entry["sweeps"] - entry["marked_at"] > goal.patience and len(state.anchors) == 0:
             entry["status"] = STALLED
         else:
             continue

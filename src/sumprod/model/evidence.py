@@ -239,7 +239,7 @@ class _Encoder:
                     )
                 self.add_observations(self.variables.select(name), *_array(finding, "The states"), np.array(True))
                 continue
-            variable = self.variables.find_given(name)
+            variable = self.variables.find(name)
             states = self.variables.states_of(variable)
             if isinstance(finding, Mapping):
                 self.soft.append(_Soft(slice(None), np.array([variable]), self.likelihoods(variable, finding)))

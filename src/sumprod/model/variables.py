@@ -181,18 +181,6 @@ class Variables(Sequence[str]):
             raise UnknownNameError(f"{name!r} could mean any of {listing([self[match] for match in matches])}.")
         raise UnknownNameError(f"There is no variable {name!r}.{self._hint(name)} The variables are {listing(self)}.")
 
-    def find_given(self, variable: object) -> int:
-        """`find`, for what a user wrote: an integer that spells the name of another variable is refused."""
-        if self.named and type(variable) is not str and isinstance(variable, numbers.Integral):
-            number = int(variable)
-            if self.named.get(str(variable), (number,))[0] != number:
-                by_id = repr(self[number]) if 0 <= number < len(self) else "no variable"
-                raise UnknownNameError(
-                    f"The integer {number} is ambiguous: as an id it means {by_id}, but another variable is called "
-                    f"'{number}'. Give a name as a string, or ids as a NumPy array."
-                )
-        return self.find(variable)
-
     def select(self, selection: Selection, ordered: bool = True) -> Ints:
         """The ids of a variable, of a block by its name, or of a list or array of variables, in its shape.
 
@@ -206,10 +194,10 @@ class Variables(Sequence[str]):
                 self._checked_id(int(selection.min())), self._checked_id(int(selection.max()))
             return selection.astype(np.int64)
         if isinstance(selection, str) or not isinstance(selection, Iterable):
-            return np.array(self.find_given(selection))
+            return np.array(self.find(selection))
         if type(selection) is not list:
             check_collection(selection, ordered)
-        members = [self.select(item) if _is_many(item, self.blocks) else self.find_given(item) for item in selection]
+        members = [self.select(item) if _is_many(item, self.blocks) else self.find(item) for item in selection]
         try:
             return np.array(members, np.int64)
         except ValueError:
