@@ -172,7 +172,12 @@ def collect(
                 for lane in range(lanes):
                     raised[lane] = _power(arithmetic, row[lane], weights[lane])
                 row = raised
-            _multiply_in(arithmetic, state.beliefs[place * cases :], slots, row, (low, high), cases, scratch.worst)
+            target = state.beliefs[place * cases :]
+            if cases == 1 and low <= task["low"] and task["high"] < high and not settings.guards:
+                for lane in range(count):
+                    target[slots[lane]] = arithmetic.combine(target[slots[lane]], row[lane])
+            else:
+                _multiply_in(arithmetic, target, slots, row, (low, high), cases, scratch.worst)
 
     if len(numbers.exponents):
         _raise(arithmetic, beliefs, numbers.exponents[low:high], state.anchors[low * cases :], cases)

@@ -76,6 +76,11 @@ class Families:
         members = np.concatenate([np.empty(0, np.int32), *(family.scopes for family in self.families)], axis=None)
         return incidence_of(Hypergraph(self.sizes, starts_of(lengths), members, np.arange(self.count)))
 
+    @functools.cached_property
+    def most_neighbours(self) -> int:
+        """The most factors that any variable is in, or more."""
+        return sum(int(np.bincount(family.scopes.ravel()).max()) for family in self.families)
+
     def fits(self, model: Graph) -> bool:
         """Whether a model with new numbers still has these families."""
         groups = model.factors

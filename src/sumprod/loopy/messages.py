@@ -16,11 +16,12 @@ from sumprod.runtime import helper, inline, wide
 
 
 class Settings(NamedTuple):
-    """How to sweep. All but the first three are numbers in the arithmetic's own domain and precision."""
+    """How to sweep. All but the first four are numbers in the arithmetic's own domain and precision."""
 
     measures: bool  # Whether to work out the residual.
     decides: bool  # Whether each variable is fixed to its best state when it is collected.
     shapes: bool  # Whether `scale` or `offset` does anything.
+    guards: bool  # Whether a running product of messages could leave the range.
     new_share: Any  # 1 - damping
     old_share: Any
     scale: Any
@@ -178,25 +179,34 @@ def _measure(arithmetic: Arithmetic, settings: Settings, new: Floats, old: Float
             worst[lane] = change if counts else worst[lane]
 
 
+@inline
+def _mixed_ratio(arithmetic: Arithmetic, settings: Settings, first: Any, second: Any, old: Any) -> Any:
+    """Damp a message over two states against an old ratio. Each is scaled by the other's sum, to save dividing."""
+    total, times, zero = arithmetic.total, arithmetic.times, arithmetic.zero
+    new_share = times(settings.new_share, total(arithmetic.one, old))
+    old_share = times(settings.old_share, total(first, second))
+    above, below = total(times(new_share, second), times(old_share, old)), total(times(new_share, first), old_share)
+    is_certain = (first == zero) | (second == zero)
+    return arithmetic.over(second if is_certain else above, first if is_certain else below)
+
+
+@helper
+def _mix_ratios(arithmetic: Arithmetic, settings: Settings, first: Floats, second: Floats, old: Floats) -> None:
+    for lane in range(len(first)):
+        first[lane] = _mixed_ratio(arithmetic, settings, first[lane], second[lane], old[lane])
+
+
 @helper
 def _damp(arithmetic: Arithmetic, settings: Settings, new: Floats, old: Floats, is_ratio: bool) -> None:
     """Mix normalised messages. A state that is ruled out goes at once, so zeros stay exact."""
-    total, times, one = arithmetic.total, arithmetic.times, arithmetic.one
     if is_ratio:
         for cell in range(len(new)):
-            fresh, stale = new[cell], old[cell]
-            new_share, old_share = (
-                times(settings.new_share, total(one, stale)),
-                times(settings.old_share, total(one, fresh)),
-            )
-            mixed = arithmetic.over(
-                total(times(new_share, fresh), times(old_share, stale)), total(new_share, old_share)
-            )
-            new[cell] = fresh if (fresh == arithmetic.zero) | (fresh == arithmetic.top) else mixed
+            mixed = _mixed_ratio(arithmetic, settings, arithmetic.one, new[cell], old[cell])
+            new[cell] = new[cell] if new[cell] == arithmetic.top else mixed
     else:
         for cell in range(len(new)):
-            mixed = total(times(settings.new_share, new[cell]), times(settings.old_share, old[cell]))
-            new[cell] = new[cell] if new[cell] == arithmetic.zero else mixed
+            fresh, stale = arithmetic.times(settings.new_share, new[cell]), arithmetic.times(settings.old_share, old[cell])
+            new[cell] = new[cell] if new[cell] == arithmetic.zero else arithmetic.total(fresh, stale)
 
 
 @inline
@@ -250,7 +260,10 @@ def send(
             new = scratch.rows[row * lanes :][: count * lanes]
             old = state.messages[block["messages"] * cases + message_row * lanes :]
             shapes = arithmetic.maximises and not arithmetic.scaled and settings.shapes
-            if count < states:
+            is_mixed = count < states and damps and not (settings.measures or shapes)
+            if is_mixed:
+                _mix_ratios(arithmetic, settings, new, scratch.rows[(row + 1) * lanes :], old)
+            elif count < states:
                 second = scratch.rows[(row + 1) * lanes :]
                 for lane in range(lanes):
                     new[lane] = arithmetic.over(second[lane], new[lane])
@@ -263,7 +276,7 @@ def send(
                     _normalise(arithmetic, new, states, lanes, not damps, scratch.rows)
             if settings.measures:
                 _measure(arithmetic, settings, new, old, lanes, scratch.worst)
-            if damps:
+            if damps and not is_mixed:
                 _damp(arithmetic, settings, new, old, count < states)
             _store(arithmetic, settings, state, new, old, lanes, scratch.worst)
         row, message_row = row + states, message_row + count

@@ -18,7 +18,7 @@ from sumprod.runtime import progress as reports
 from sumprod.runtime.threads import for_each, thread_count
 
 # In cells of work, each a nanosecond at most: enough to wake a thread for, and the most for one call.
-_SHARED_COST, _COST_A_CALL = 600_000, 1e8
+_SHARED_COST, _COST_A_CALL = 1_200_000, 1e8
 _WHOLE = (0, 1)
 NEVER = Goal(-1.0, 1 << 62)
 # What a zero becomes in a message that starts a run, since other evidence may allow its state.
@@ -72,6 +72,9 @@ class Loaded:
         self.program = layout.program._replace(blocks=blocks)
         self.numbers = Numbers(parameters, np.concatenate(ordered, dtype=kind.real), np.empty(0, kind.real))
         self.log_range = log_range(layout.families.widest, potentials, kind, weights)
+        # With no zeros, a message spans no more than its table does.
+        reach = layout.families.most_neighbours * potentials.spread + self.log_range
+        self.guards = not kind.in_logs and (potentials.has_zeros or reach > math.log(kind.widest))
 
     def scratch(self) -> Scratch:
         real, layout = self.arithmetic.real, self.layout
@@ -128,7 +131,7 @@ class Run:
         )
         self.scratches = [loaded.scratch()]
         self.scratches[0].worst[: layout.cases][too_wide] = math.inf
-        self.threads = thread_count()
+        self.threads, self.guards = thread_count(), loaded.guards
 
     def fork(self, anchored: bool = True) -> "Run":
         """A copy that can go on by itself. If it is not `anchored`, a double loop becomes plain sweeps."""
@@ -168,7 +171,7 @@ class Run:
         ends = np.array([-1, 1])
         least, most = ends * self._largest_log if kind.in_logs else exp(ends * self.loaded.log_range)
         numbers = map(kind.real, (new_share, old_share, scale, offset, least, most, faint, certain))
-        return Settings(measures, decides, (scale, offset) != (1, 0), *numbers)
+        return Settings(measures, decides, (scale, offset) != (1, 0), self.guards, *numbers)
 
     def collect(self) -> None:
         """Bring every belief into line with the messages."""
@@ -269,7 +272,7 @@ class Run:
 
     def set_messages(self, family: int, logs: Floats, keeps_zeros: bool) -> None:
         """Take all of a family's messages, in the form that `log_messages` gives."""
-        kind, start = self.arithmetic, 0
+        kind, start, self.guards = self.arithmetic, 0, not self.arithmetic.in_logs
         places, signs = self._message_places(family, np.arange(len(logs)))
         stored = self.state.messages.reshape(-1, self.layout.cases)
         for states in self.layout.families.families[family].shape:
