@@ -1,5 +1,8 @@
 """Factor graphs and message passing. State a model once, then ask `infer` about it."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from sumprod import factors
 from sumprod.algebra import semirings
 from sumprod.algebra.semirings import Semiring
@@ -25,6 +28,9 @@ from sumprod.model.groups import FactorGroup, RaggedGroup, grid_edges
 from sumprod.model.results import Assignment, Best, MaxMarginals, Posterior, Report
 from sumprod.model.states import Intervals
 from sumprod.model.table import Table
+
+if TYPE_CHECKING:
+    from sumprod import exchange, explain, structure
 
 __all__ = [
     "Assignment",
@@ -54,12 +60,22 @@ __all__ = [
     "Table",
     "TooLargeError",
     "UnknownNameError",
+    "exchange",
+    "explain",
     "factors",
     "grid_edges",
     "infer",
     "read",
     "read_evidence",
     "semirings",
+    "structure",
     "write",
     "write_evidence",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # These packages are imported when they are first used.
+    if name in ("exchange", "explain", "structure"):
+        return importlib.import_module(f"sumprod.{name}")
+    raise AttributeError(f"module 'sumprod' has no attribute {name!r}")

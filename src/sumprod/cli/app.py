@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sumprod.cli import models, queries, sampling
+from sumprod.cli import explaining, independence, models, queries, sampling
 from sumprod.cli.terminal import REFUSED, emit, say
 from sumprod.errors import ConvergenceWarning, SumprodError
 
@@ -15,6 +15,8 @@ COMMANDS = {
     "map": queries.map_,
     "logz": queries.logz,
     "sample": sampling.sample,
+    "independent": independence.independent,
+    "explain": explaining.explain,
     "info": models.info,
     "convert": models.convert,
 }

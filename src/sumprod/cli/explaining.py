@@ -1,0 +1,4 @@
+"""The command `explain`."""
+
+
+def explain() -> None: ...

@@ -1,0 +1,4 @@
+"""The command `independent`."""
+
+
+def independent() -> None: ...
