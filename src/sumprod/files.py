@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sumprod.errors import FileError
-from sumprod.formats.storage import PathLike, as_path, load, save
+from sumprod.formats.storage import PathLike, as_path, is_gzipped, load, save, writing
 from sumprod.model.evidence import EvidenceLike
 from sumprod.model.graphs import Graph
 
@@ -14,15 +14,17 @@ class Format(NamedTuple):
     """A kind of model file. Its modules are imported when they are first used."""
 
     name: str
-    reader: str  # A module with `parse(source)`.
-    writer: str  # A module with `render(model)`.
+    reader: str  # A module with `parse(source)`, or for a binary format with `read(path)`.
+    writer: str  # A module with `render(model)`, or for a binary format with `write(model, file)`.
     holds_names: bool = True
+    is_binary: bool = False
 
 
 FORMATS = {
     ".bif": Format("BIF", "sumprod.formats.bif.reader", "sumprod.formats.bif.writer"),
     ".uai": Format("UAI", "sumprod.formats.uai.reader", "sumprod.formats.uai.writer", holds_names=False),
     ".fg": Format("libDAI's format", "sumprod.formats.fg.reader", "sumprod.formats.fg.writer", holds_names=False),
+    ".sumprod": Format("sumprod's format", "sumprod.formats.native", "sumprod.formats.native", is_binary=True),
 }
 
 
@@ -34,7 +36,10 @@ def format_of(path: Path) -> Format:
             f"The format of {path} is not known. A model's name must end in {' or '.join(FORMATS)}, "
             "with .gz after it if the file is gzipped."
         )
-    return FORMATS[dot + suffix]
+    found = FORMATS[dot + suffix]
+    if found.is_binary and is_gzipped(path):
+        raise FileError(f"A {dot + suffix} file cannot be gzipped, as {path} would be. Use it without .gz.")
+    return found
 
 
 def read(path: PathLike) -> Any:
@@ -43,7 +48,7 @@ def read(path: PathLike) -> Any:
     Parameters
     ----------
     path
-        A name that ends in `.bif`, `.uai` or `.fg`, and then in `.gz` if the file is gzipped.
+        A name that ends in `.bif`, `.uai`, `.fg` or `.sumprod`, and then in `.gz` if a text file is gzipped.
 
     Returns
     -------
@@ -59,7 +64,9 @@ def read(path: PathLike) -> Any:
     <MarkovNetwork: 1 variables, 1 factors>
     """
     path = as_path(path)
-    return importlib.import_module(format_of(path).reader).parse(load(path))
+    found = format_of(path)
+    reader = importlib.import_module(found.reader)
+    return reader.read(path) if found.is_binary else reader.parse(load(path))
 
 
 def write(model: Graph, path: PathLike) -> None:
@@ -78,7 +85,13 @@ def write(model: Graph, path: PathLike) -> None:
     _check_model(model, "write(model, path)")
     model.check()
     path = as_path(path)
-    save(path, importlib.import_module(format_of(path).writer).render(model))
+    found = format_of(path)
+    writer = importlib.import_module(found.writer)
+    if found.is_binary:
+        with writing(path) as file:
+            writer.write(model, file)
+    else:
+        save(path, writer.render(model))
 
 
 def read_evidence(path: PathLike, model: Graph) -> Any:

@@ -85,16 +85,23 @@ def _unpack(file: BinaryIO, size: int, path: Path) -> bytearray | None:
 
 def save(path: Path, pieces: Iterable[str]) -> None:
     """Write text as UTF-8. Until the last piece is written, a file of that name stays as it was."""
+    with writing(path) as file:
+        if is_gzipped(path):
+            import gzip
+
+            # With no name or time in its header, the same text gives the same bytes.
+            with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packed:
+                packed.writelines(map(str.encode, pieces))
+        else:
+            file.writelines(map(str.encode, pieces))
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that takes the path's place only if the block ends without an error."""
     try:
         with _replacing(path) as file:
-            if is_gzipped(path):
-                import gzip
-
-                # With no name or time in its header, the same text gives the same bytes.
-                with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packed:
-                    packed.writelines(map(str.encode, pieces))
-            else:
-                file.writelines(map(str.encode, pieces))
+            yield file
     except (OSError, UnicodeEncodeError) as error:
         raise FileError(f"Cannot write {path}: {_reason(error)}.") from None
 
