@@ -1,22 +1,35 @@
 """Run the named jobs, or all of them, and print their tables as Markdown."""
 
+import subprocess
 import sys
-
-from benchmarks import competition, networks, scale
+from importlib import import_module
 
 JOBS = {
-    "marginals": networks.marginals,
-    "first": networks.first,
-    "target": networks.target,
-    "map": networks.best,
-    "read": networks.reading,
-    "trees": scale.trees,
-    "startup": scale.startup,
-    "uai": competition.exact,
+    "marginals": "networks.marginals",
+    "first": "networks.first",
+    "target": "networks.target",
+    "map": "networks.best",
+    "read": "networks.reading",
+    "trees": "scale.trees",
+    "startup": "scale.startup",
+    "uai": "competition.exact",
+    "pgmax": "loopy.iterations",
+    "sweeps": "loopy.scaling",
+    "uai-approximate": "competition.approximate",
+    "uai-map": "competition.best",
+    "formats": "formats.reading",
+    "saving": "saving.saving",
+    "separation": "separation.separation",
+    "derivatives": "derivatives.derivatives",
 }
 
 chosen = sys.argv[1:] or list(JOBS)
 if not JOBS.keys() >= set(chosen):
     raise SystemExit(f"The jobs are: {' '.join(JOBS)}")
-for job in chosen:
-    JOBS[job]()
+if len(chosen) == 1:
+    module, function = JOBS[chosen[0]].split(".")
+    getattr(import_module(f"benchmarks.{module}"), function)()
+else:
+    # A process each, so that no job's memory counts against another's.
+    for job in chosen:
+        subprocess.run([sys.executable, "-m", "benchmarks", job], check=True)

@@ -31,16 +31,18 @@ def data_folder() -> Path:
 
 
 def peak_bytes() -> int:
+    """The most resident memory so far, with all that the process held when it was forked."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
-def isolated(work: Callable[[], Any], limit: float) -> Any:
+def isolated(work: Callable[[], Any], limit: float, capped: bool = True) -> Any:
     """Run work in a forked process, so that a peer's crash, hang or memory is its own."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
 
     def child() -> None:
-        resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+        if capped:
+            resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
         try:
             sender.send(work())
         except Exception as error:

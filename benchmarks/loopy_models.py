@@ -39,7 +39,10 @@ def irregular(count):
 
 def labels(side, states=16):
     distances = np.abs(np.subtract.outer(np.arange(states), np.arange(states)))
-    fields, edges = np.random.default_rng(0).normal(size=(side**2, states)), sp.grid_edges(np.arange(side**2).reshape(side, side))
+    fields, edges = (
+        np.random.default_rng(0).normal(size=(side**2, states)),
+        sp.grid_edges(np.arange(side**2).reshape(side, side)),
+    )
     return Arrays(fields, edges, -0.5 * np.minimum(distances, 2), sp.factors.TruncatedLinear(weight=0.5, cap=2))
 
 
@@ -63,7 +66,9 @@ def graph_of(arrays):
 def ours(arrays, rule, iterations, batch=None, **options):
     """Build and plan. Gives a call that runs the iterations and returns normalised beliefs."""
     graph, ids = graph_of(arrays)
-    engine = sp.infer(graph, "bp", schedule="parallel", damping=DAMPING, max_iterations=iterations, tolerance=0, **options)
+    engine = sp.infer(
+        graph, "bp", schedule="parallel", damping=DAMPING, max_iterations=iterations, tolerance=0, **options
+    )
     evidence = None if batch is None else sp.Evidence().weigh(ids, batch)
     if rule == "sum":
         return lambda: engine.marginals(evidence)[ids].to_numpy()

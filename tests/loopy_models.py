@@ -27,7 +27,10 @@ def random_forest(seed):
     order, joined = rng.permutation(len(counts)), 1
     while joined < len(counts):
         fresh = order[joined : joined + rng.integers(1, 4)]
-        scope, joined = rng.permutation([*fresh, *rng.choice(order[:joined], int(rng.random() < 0.85))]), joined + len(fresh)
+        scope, joined = (
+            rng.permutation([*fresh, *rng.choice(order[:joined], int(rng.random() < 0.85))]),
+            joined + len(fresh),
+        )
         graph.add_factor(scope, **random_table(rng, tuple(counts[scope]), flavour))
     for scope in ([rng.integers(len(counts))], [order[0]], []):
         graph.add_factor(scope, **random_table(rng, tuple(counts[scope]), flavour if scope else "plain"))
@@ -61,7 +64,9 @@ def plain_propagation(model, rounds, damping=0.0, reduce=log_sum, shape=lambda l
             fresh = reduce(logs, tuple(axis for axis, variable in enumerate(scope) if variable != target))
             fresh = shape(fresh - fresh.max())
             fresh = fresh - log_sum(fresh)
-            messages[place, target] = np.logaddexp(np.log1p(-damping) + fresh, np.log(damping) + stale) if damping else fresh
+            messages[place, target] = (
+                np.logaddexp(np.log1p(-damping) + fresh, np.log(damping) + stale) if damping else fresh
+            )
     return messages
 
 

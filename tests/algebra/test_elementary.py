@@ -12,6 +12,8 @@ def test_they_equal_numpys(functions, real, reach):
     assert_allclose([functions.exp(each) for each in logs], np.exp(logs.astype(float)), rtol=tolerance)
     assert_allclose([functions.log(each) for each in values], np.log(values.astype(float)), rtol=tolerance)
     with np.errstate(all="ignore"):
-        assert_array_equal([functions.exp(real(each)) for each in (-np.inf, -1e9, 0, np.inf, np.nan)], [0, 0, 1, np.inf, np.nan])
+        assert_array_equal(
+            [functions.exp(real(each)) for each in (-np.inf, -1e9, 0, np.inf, np.nan)], [0, 0, 1, np.inf, np.nan]
+        )
         assert_array_equal([functions.log(real(each)) for each in (0, 1, np.inf, np.nan)], [-np.inf, 0, np.inf, np.nan])
         assert [functions.log_add(real(-np.inf), real(each)) for each in (-np.inf, 3)] == [-np.inf, 3]

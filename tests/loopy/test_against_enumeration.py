@@ -37,7 +37,9 @@ def assert_at_most(lesser, greater):
 )
 def test_marginals_are_exact_on_forests(jit, method, options):
     for model, oracle, evidence in cases(random_forest, jit, 0):
-        found, expected = (each.marginals(evidence, on_error="mark") for each in (sp.infer(model, method, **options), oracle))
+        found, expected = (
+            each.marginals(evidence, on_error="mark") for each in (sp.infer(model, method, **options), oracle)
+        )
         assert_array_equal(found.report.impossible, expected.report.impossible)
         assert_allclose(found.to_numpy(), expected.to_numpy(), atol=1e-9)
         assert_allclose(found.log_z, expected.log_z, rtol=1e-10, atol=1e-9)
@@ -52,15 +54,21 @@ def test_map_is_exact_on_forests_through_ties(jit, method):
         assert_allclose([found.log_score, found.upper_bound], [expected.log_score] * 2, rtol=1e-10, atol=1e-9)
         assert_scores_match(model, found, evidence)
         if method == "bp":
-            found, expected = (each.max_marginals(evidence, on_error="mark") for each in (sp.infer(model, method), oracle))
+            found, expected = (
+                each.max_marginals(evidence, on_error="mark") for each in (sp.infer(model, method), oracle)
+            )
             assert_allclose(found.to_numpy(), expected.to_numpy(), rtol=1e-10, atol=1e-9)
 
 
-@pytest.mark.parametrize("options", [{"max_iterations": 1}, {"max_iterations": 40}, {"max_iterations": 9, "precision": "float32"}])
+@pytest.mark.parametrize(
+    "options", [{"max_iterations": 1}, {"max_iterations": 40}, {"max_iterations": 9, "precision": "float32"}]
+)
 def test_bounds_hold_whether_or_not_they_converged(jit, options):
     for model, oracle, evidence in cases(random_model, jit, 2000):
         log_z = oracle.log_z(evidence)
-        lower, upper = (sp.infer(model, method, tolerance=0, **options).log_z(evidence) for method in ("mean-field", "trw"))
+        lower, upper = (
+            sp.infer(model, method, tolerance=0, **options).log_z(evidence) for method in ("mean-field", "trw")
+        )
         assert_at_most(lower, log_z), assert_at_most(log_z, upper)
         assert_array_equal(np.isfinite([lower, upper]), [log_z > -math.inf] * 2)
         assert (lower.report.bound, upper.report.bound) == ("lower", "upper")

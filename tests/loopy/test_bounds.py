@@ -9,13 +9,18 @@ from scipy.linalg import null_space
 from scipy.optimize import minimize
 
 import sumprod as sp
+from sumprod.loopy import reweighted
 
 
 def convex_optimum(model, weight_of):
     """Maximise the energy plus the reweighted entropy over beliefs that agree, with a general optimiser."""
     factors, counts = [each for each in factors_of(model) if len(each[1]) > 1], model.variables.counts
     starts = np.cumsum([0, *counts, *(logs.size for _, _, logs in factors)])
-    scores, entropy_weights, uniform = np.zeros(starts[-1]), np.ones(starts[-1]), np.repeat(1 / np.diff(starts), np.diff(starts))
+    scores, entropy_weights, uniform = (
+        np.zeros(starts[-1]),
+        np.ones(starts[-1]),
+        np.repeat(1 / np.diff(starts), np.diff(starts)),
+    )
     blocks = [np.arange(start, stop) for start, stop in itertools.pairwise(starts)]
     constraints = [np.isin(np.arange(starts[-1]), block) * 1.0 for block in blocks]
     for _, (variable,), logs in (each for each in factors_of(model) if len(each[1]) == 1):
@@ -38,7 +43,9 @@ def convex_optimum(model, weight_of):
     return -minimize(loss, np.zeros(basis.shape[1]), jac=True, method="SLSQP", constraints=positive, tol=1e-13).fun
 
 
-@pytest.mark.parametrize("scopes", [[[0, 1], [1, 2], [0, 2]], [[0, 1], [1, 2], [2, 3], [0, 3], [1, 3]], [[0, 1, 2], [1, 2, 3], [0, 3]]])
+@pytest.mark.parametrize(
+    "scopes", [[[0, 1], [1, 2], [0, 2]], [[0, 1], [1, 2], [2, 3], [0, 3], [1, 3]], [[0, 1, 2], [1, 2, 3], [0, 3]]]
+)
 def test_the_upper_bound_is_the_convex_optimum(scopes):
     rng, graph = np.random.default_rng(len(scopes)), sp.FactorGraph()
     counts = np.array([2, 3, 2, 2])
@@ -60,7 +67,10 @@ def test_weights_come_from_spanning_trees():
 def test_every_round_bounds_log_z_and_the_elbo_never_falls():
     model = ising((5, 5), coupling=1.5)[0]
     log_z = sp.infer(model).log_z()
-    lower, upper = ([-step.free_energy for step in sp.infer(model, method, tolerance=1e-5).steps()] for method in ("mean-field", "trw"))
+    lower, upper = (
+        [-step.free_energy for step in sp.infer(model, method, tolerance=1e-5).steps()]
+        for method in ("mean-field", "trw")
+    )
     assert min(len(lower), len(upper)) > 5
     assert (np.diff(lower) >= -1e-12).all()
     assert lower[-1] < log_z < min(upper)
@@ -82,8 +92,6 @@ def test_the_elbo_is_that_of_the_beliefs_and_they_are_a_fixed_point():
 
 
 def test_the_dual_bound_never_worsens(monkeypatch):
-    from sumprod.loopy import reweighted
-
     rng, graph, bounds = np.random.default_rng(0), sp.FactorGraph(), []
     ids = graph.add_variables("x", (6, 6), 3)
     graph.add_factors(sp.grid_edges(ids), log_table=rng.normal(size=(60, 3, 3)))
@@ -107,9 +115,13 @@ def test_the_gap_closes_on_an_attractive_grid():
     assert best.report.iterations < 100
 
 
-@pytest.mark.parametrize("name", ["CSP_12", "Grids_12", "ObjectDetection_11", "Pedigree_11", "Promedus_24", "linkage_16"])
+@pytest.mark.parametrize(
+    "name", ["CSP_12", "Grids_12", "ObjectDetection_11", "Pedigree_11", "Promedus_24", "linkage_16"]
+)
 def test_bounds_hold_the_published_log_z(data, name):
     path = data / "uai" / "mar_pr" / name
     model, evidence = uai_instance(path)
-    lower, upper = (sp.infer(model, method, max_iterations=200, tolerance=0).log_z(evidence) for method in ("mean-field", "trw"))
+    lower, upper = (
+        sp.infer(model, method, max_iterations=200, tolerance=0).log_z(evidence) for method in ("mean-field", "trw")
+    )
     assert -np.inf < lower < log_z_of(path).expected < upper < np.inf

@@ -40,7 +40,11 @@ def test_parallel_rounds_equal_the_plain_equations(seed, damping):
     expected = plain_propagation(model, 4, damping)
     engine = rounds(model, 4, damping=damping)
     assert_allclose(engine.marginals().to_numpy(), beliefs_of(model, expected), atol=1e-13)
-    assert_allclose(rounds(model, 4, damping=damping, precision="float32").marginals().to_numpy(), beliefs_of(model, expected), atol=1e-5)
+    assert_allclose(
+        rounds(model, 4, damping=damping, precision="float32").marginals().to_numpy(),
+        beliefs_of(model, expected),
+        atol=1e-5,
+    )
     *_, last = engine.steps()
     for (place, variable), logs in expected.items():
         factor = factors_of(model)[place][0]
@@ -49,7 +53,9 @@ def test_parallel_rounds_equal_the_plain_equations(seed, damping):
         assert_allclose(last.message(variable, factor), np.exp(others - log_sum(others)), atol=1e-13)
 
 
-@pytest.mark.parametrize("options", [{}, {"damping": 0.4}, {"scale": 0.8}, {"offset": 0.1, "scale": 0.9, "damping": 0.2}])
+@pytest.mark.parametrize(
+    "options", [{}, {"damping": 0.4}, {"scale": 0.8}, {"offset": 0.1, "scale": 0.9, "damping": 0.2}]
+)
 def test_max_product_rounds_equal_the_plain_equations(options):
     def shape(logs):
         return np.minimum(options.get("scale", 1) * logs + options.get("offset", 0), 0)
@@ -91,7 +97,10 @@ def test_the_bethe_free_energy_is_stationary_at_a_fixed_point():
     ]
 
     def slope(at, step=1e-6):
-        ends = [[belief + (at + side) * move for belief, move in zip(beliefs, direction, strict=True)] for side in (step, -step)]
+        ends = [
+            [belief + (at + side) * move for belief, move in zip(beliefs, direction, strict=True)]
+            for side in (step, -step)
+        ]
         return (bethe_free_energy(model, ends[0]) - bethe_free_energy(model, ends[1])) / (2 * step)
 
     assert abs(slope(0)) < 1e-7 < 1e-2 < abs(slope(1e-3))
@@ -157,7 +166,9 @@ def test_a_warm_start_saves_rounds_and_forgets_old_evidence():
     first = engine.marginals({0: 1})
     assert engine.marginals({0: 1}, warm_start=first).report.iterations < first.report.iterations / 2
     for evidence in ({0: 0}, [{0: 0}, {}]):
-        assert_allclose(engine.marginals(evidence, warm_start=first).to_numpy(), engine.marginals(evidence).to_numpy(), atol=1e-7)
+        assert_allclose(
+            engine.marginals(evidence, warm_start=first).to_numpy(), engine.marginals(evidence).to_numpy(), atol=1e-7
+        )
     changed = pickle.loads(pickle.dumps(engine)).with_log_tables({pairs: np.zeros((2, 2))})
     assert changed.marginals(warm_start=first).log_z == pytest.approx(sp.infer(changed.model).log_z())
     with pytest.raises(sp.QueryError, match="warm_start"):
@@ -195,7 +206,9 @@ def test_a_contradiction_round_a_loop_is_impossible():
             sp.infer(graph, method).marginals()
 
 
-@pytest.mark.parametrize(("method", "options"), [("bp", {"schedule": "parallel"}), ("bp", {}), ("trw", {}), ("mean-field", {})])
+@pytest.mark.parametrize(
+    ("method", "options"), [("bp", {"schedule": "parallel"}), ("bp", {}), ("trw", {}), ("mean-field", {})]
+)
 def test_results_do_not_depend_on_the_threads(monkeypatch, method, options):
     monkeypatch.setattr(runs, "_SHARED_COST", 1000)
     model, answers = ising((90, 90), coupling=2)[0], []
@@ -210,7 +223,14 @@ def test_results_do_not_depend_on_the_threads(monkeypatch, method, options):
 
 @pytest.mark.parametrize(
     "options",
-    [{"damping": 1}, {"schedule": "random"}, {"tolerance": -1}, {"max_iterations": 0}, {"precision": "half"}, {"scale": 0}],
+    [
+        {"damping": 1},
+        {"schedule": "random"},
+        {"tolerance": -1},
+        {"max_iterations": 0},
+        {"precision": "half"},
+        {"scale": 0},
+    ],
 )
 def test_bad_options_are_named(options):
     with pytest.raises(sp.QueryError, match=next(iter(options))):

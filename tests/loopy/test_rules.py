@@ -44,7 +44,9 @@ def test_a_kind_equals_its_table(shape, kind):
         assert_allclose(found.marginals(evidence).to_numpy(), expected.marginals(evidence).to_numpy(), atol=1e-12)
         assert_allclose(found.log_z(evidence), expected.log_z(evidence))
         if method == "bp":
-            assert_allclose(found.max_marginals(evidence).to_numpy(), expected.max_marginals(evidence).to_numpy(), atol=1e-12)
+            assert_allclose(
+                found.max_marginals(evidence).to_numpy(), expected.max_marginals(evidence).to_numpy(), atol=1e-12
+            )
 
 
 def test_a_parity_check_on_500_bits_follows_the_tanh_rule():
@@ -65,4 +67,6 @@ def test_the_rules_vectorise(scaled, precision, element):
     compiled = numba.njit(run, error_model="numpy")
     compiled.compile((numba.typeof(arithmetic("sum", scaled, precision)), numba.typeof(np.ones(1, precision))))
     # Only the log of a sum divides, so in logs this shows that exp and log vectorise too.
-    assert re.search(rf"{'fmul' if scaled else 'fdiv'} <\d+ x {element}>", compiled.inspect_llvm(compiled.signatures[0]))
+    assert re.search(
+        rf"{'fmul' if scaled else 'fdiv'} <\d+ x {element}>", compiled.inspect_llvm(compiled.signatures[0])
+    )

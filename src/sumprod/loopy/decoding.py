@@ -6,7 +6,7 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints
 from sumprod.loopy.feasible import FeasibleSearch
-from sumprod.loopy.run import NEVER, Run
+from sumprod.loopy.run import NEVER, Run, Tuning
 
 
 def decode(run: Run) -> Ints:
@@ -17,7 +17,7 @@ def decode(run: Run) -> Ints:
     fixing = run.fork(anchored=False)
     fixing.resume()
     fixing.program = run.program._replace(stages=run.layout.stages_once_through())
-    fixing.tuning = type(run.tuning)()
+    fixing.tuning = Tuning()
     fixing.advance(1, NEVER, measures=False, decides=True)
     return run.segments.best_states(fixing.log_beliefs())
 

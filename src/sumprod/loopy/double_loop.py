@@ -69,7 +69,9 @@ def _checked(run: Run, tolerance: float) -> Run:
         with np.errstate(invalid="ignore"):
             change = after.log_messages(number, factors)[..., 0] - plain.log_messages(number, factors)[..., 0]
         moved = segments.centred(np.where(own > -np.inf, own + change, own))
-        residual = max(residual, float(np.nan_to_num(np.abs(segments.shares(moved) - segments.shares(own)), nan=1).max()))
+        residual = max(
+            residual, float(np.nan_to_num(np.abs(segments.shares(moved) - segments.shares(own)), nan=1).max())
+        )
     plain.progress["residual"] = residual
     if residual <= tolerance:
         plain.progress["status"] = CONVERGED
@@ -90,7 +92,10 @@ def _extrapolate(run: Run, sweeps: int) -> Iterator[None]:
         if step % _STEPS_A_CHECK == 0 or step == steps:
             yield
         # Changes are of probabilities, since logs may rightly drift without end.
-        point, change = np.concatenate([messages, anchors], dtype=float), np.sqrt(run.probabilities()[0]) - np.sqrt(before)
+        point, change = (
+            np.concatenate([messages, anchors], dtype=float),
+            np.sqrt(run.probabilities()[0]) - np.sqrt(before),
+        )
         size = float(np.sqrt(np.sum(change**2)))
         if not size <= _SETBACK * least and len(results) > 1:
             point, results, changes, least = results[-1], [], [], np.inf

@@ -2,19 +2,19 @@
 
 import functools
 import math
-import numbers
 from collections.abc import Iterator
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, runs
-from sumprod.errors import QueryError, listing
+from sumprod.errors import QueryError
 from sumprod.exact.planning import checked_order
 from sumprod.factors.forms import Chain, Form
 from sumprod.loopy.arithmetic import Rule
 from sumprod.loopy.feasible import FeasibleSearch
 from sumprod.loopy.ladder import DEFAULT_TOLERANCES, Recipe, Rung, Solution, Starter, cold_start, solve, watch
+from sumprod.loopy.options import choice, fraction, optional_count
 from sumprod.loopy.problem import COLOURS, FROM_ROOTS, ORDERED, PARALLEL, Problem, Structure
 from sumprod.loopy.run import Run
 from sumprod.loopy.steps import FactorBeliefs, Step
@@ -27,8 +27,9 @@ from sumprod.model.results import Layout, Posterior, Report
 from sumprod.model.variables import Selection
 
 SCHEDULES = ("parallel", "sequential")
-# By default a query may do this many cells of work, within these numbers of sweeps.
-_DEFAULT_WORK, _LEAST_SWEEPS, _MOST_SWEEPS = 2e10, 1000, 1_000_000
+# By default a case may take this many estimated nanoseconds, within these numbers of sweeps.
+_DEFAULT_TIME, _LEAST_SWEEPS, _MOST_SWEEPS = 1.5e10, 1000, 1_000_000
+_CELL_TIME, _TASK_TIME = 1.5, 600.0
 _PATIENCE, _DAMPING = 100, 0.5
 # A sequential sweep works a factor out once for each of its variables, which is slow for wider ones than this.
 _WIDEST_SEQUENTIAL = 12
@@ -63,22 +64,14 @@ class LoopyEngine(Engine):
         max_memory: float | str | None = None,
     ) -> None:
         super().__init__(model, max_memory=max_memory)
-        self._precision = _choice(
-            "precision", getattr(precision, "__name__", str(precision)), tuple(DEFAULT_TOLERANCES)
-        )
-        self._schedule = None if schedule is None else _choice("schedule", schedule, SCHEDULES)
+        self._precision = choice("precision", getattr(precision, "__name__", str(precision)), tuple(DEFAULT_TOLERANCES))
+        self._schedule = None if schedule is None else choice("schedule", schedule, SCHEDULES)
         self._order = None if order is None else checked_order(order, self._model.variables)
         if self._schedule == "parallel" and order is not None:
             raise QueryError("A parallel schedule has no order. Give schedule='sequential', or leave it out.")
-        self._damping = (
-            None if damping is None else number("damping", damping, 0, math.nextafter(1, 0), "from 0 to below 1")
-        )
-        self._tolerance = DEFAULT_TOLERANCES[self._precision]
-        if tolerance is not None:
-            self._tolerance = number("tolerance", tolerance, 0, math.nextafter(1, 0), "from 0 to below 1")
-        if max_iterations is not None and not (isinstance(max_iterations, numbers.Integral) and max_iterations > 0):
-            raise QueryError(f"max_iterations is {max_iterations!r}. It must be a whole number from 1 up.")
-        self._max_iterations, self._warns = max_iterations, self._tolerance > 0
+        self._damping = None if damping is None else fraction("damping", damping)
+        self._tolerance = DEFAULT_TOLERANCES[self._precision] if tolerance is None else fraction("tolerance", tolerance)
+        self._max_iterations, self._warns = optional_count("max_iterations", max_iterations, 1), self._tolerance > 0
         self._problems: dict[Any, Problem] = {}
 
     def marginals(
@@ -113,9 +106,12 @@ class LoopyEngine(Engine):
 
     def _recipe(self, rule: Rule) -> Recipe:
         problem = self._problem(rule)
-        sweeps = min(max(_DEFAULT_WORK // problem.sweep_cost(), _LEAST_SWEEPS), _MOST_SWEEPS)
-        sweeps = self._max_iterations or (int(sweeps) if self._tolerance else _LEAST_SWEEPS)
-        return Recipe(rule, self._rungs(problem, rule), int(sweeps), self._tolerance, self._precision)
+        rungs, sweeps = self._rungs(problem, rule), self._max_iterations or _LEAST_SWEEPS
+        if self._tolerance and not self._max_iterations:
+            layout = problem.structure.layout(rungs[0].schedule, 1, ratios=rule != "mean")
+            time = _CELL_TIME * layout.cost + _TASK_TIME * len(layout.program.tasks) + 1
+            sweeps = int(min(max(_DEFAULT_TIME / time, _LEAST_SWEEPS), _MOST_SWEEPS))
+        return Recipe(rule, rungs, sweeps, self._tolerance, self._precision)
 
     def _rungs(self, problem: Problem, rule: Rule) -> tuple[Rung, ...]:
         """What the user asked for, or else plain sweeps, then damped ones, then the double loop."""
@@ -236,16 +232,3 @@ class LoopyEngine(Engine):
             if is_impossible or solution.status[0] == IMPOSSIBLE:
                 raise self._impossible(findings, 0)
             yield Step(solution, self._everything, self._report(solution), self._log_z_of)
-
-
-def _choice(option: str, value: object, choices: tuple[str, ...]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise QueryError(f"{option} is {value!r}. It must be one of {listing(choices)}.")
-    return value
-
-
-def number(option: str, value: object, least: float, most: float, allowed: str) -> float:
-    """Check an option that is a number."""
-    if not isinstance(value, numbers.Real) or not least <= float(value) <= most:
-        raise QueryError(f"{option} is {value!r}. It must be a number {allowed}.")
-    return float(value)

@@ -77,7 +77,8 @@ class Layout:
             raise TooLargeError(f"The variables have {self.slot_count:,} states in all. The limit is 2^32.")
         self.placed: list[Placed] = []
         self.message_count = self.lanes = self.scratch_size = 0
-        blocks, slots, tasks, task_stages = [np.empty(0, BLOCK)], [np.empty(0, np.uint32)], [np.empty(0, TASK)], []
+        blocks, slots, tasks = [np.empty(0, BLOCK)], [np.empty(0, np.uint32)], [np.empty(0, TASK)]
+        task_stages: list[Ints] = []
         self._used = dict.fromkeys(("blocks", "structure", "slots"), 0)
         for family in families.families:
             for kept, part in zip((blocks, slots, tasks, task_stages), self._place(family), strict=True):
@@ -137,7 +138,7 @@ class Layout:
             self._used[name] += used
 
         slots = interleaved(placed, self.slot_of[family.scopes])
-        tasks = np.empty((len(blocks), arity), TASK)
+        tasks: Records = np.empty((len(blocks), arity), TASK)
         tasks["block"], tasks["position"] = placed.first_block + np.arange(len(blocks))[:, np.newaxis], np.arange(arity)
         row_starts = (arity * firsts[:, np.newaxis] + np.arange(arity) * blocks["count"][:, np.newaxis]).ravel()
         tasks["row"], tasks = message_rows[:-1], tasks.ravel()
@@ -259,7 +260,7 @@ def _changes(keys: Ints) -> Ints:
 def interleaved(placed: Placed, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """Turn a row for each factor of a family into its blocks' order: block, column, factor."""
     out = np.empty(rows.size, rows.dtype) if out is None else out
-    _interleave.sized(2 * rows.size)(np.require(rows, out.dtype, "CW"), placed.order, placed.block_starts, out)
+    _interleave.sized(2 * rows.size)(np.require(rows, out.dtype, ["C", "W"]), placed.order, placed.block_starts, out)
     return out
 
 

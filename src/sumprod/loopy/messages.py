@@ -205,7 +205,10 @@ def _damp(arithmetic: Arithmetic, settings: Settings, new: Floats, old: Floats, 
             new[cell] = new[cell] if new[cell] == arithmetic.top else mixed
     else:
         for cell in range(len(new)):
-            fresh, stale = arithmetic.times(settings.new_share, new[cell]), arithmetic.times(settings.old_share, old[cell])
+            fresh, stale = (
+                arithmetic.times(settings.new_share, new[cell]),
+                arithmetic.times(settings.old_share, old[cell]),
+            )
             new[cell] = new[cell] if new[cell] == arithmetic.zero else arithmetic.total(fresh, stale)
 
 

@@ -117,12 +117,6 @@ class Problem:
             )
         )
 
-    def sweep_cost(self) -> float:
-        """About the cells of work in one sweep."""
-        return 1000.0 + sum(
-            len(each.scopes) * (len(each.shape) * each.cost + 6 * sum(each.shape)) for each in self.families.families
-        )
-
     def bytes_shared(self) -> float:
         """About what the scopes and the parameters take, once laid out."""
         return sum(24.0 * each.scopes.size for each in self.families.families) + sum(

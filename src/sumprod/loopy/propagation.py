@@ -10,8 +10,9 @@ from sumprod.algebra.arrays import Floats, log
 from sumprod.errors import QueryError
 from sumprod.loopy.arithmetic import Rule, arithmetic
 from sumprod.loopy.decoding import decode, repaired, score_bound
-from sumprod.loopy.engine import LoopyEngine, number
+from sumprod.loopy.engine import LoopyEngine
 from sumprod.loopy.ladder import Recipe, Solution, cold_start
+from sumprod.loopy.options import number
 from sumprod.loopy.problem import FROM_ROOTS
 from sumprod.loopy.run import Run, Tuning
 from sumprod.loopy.steps import Step

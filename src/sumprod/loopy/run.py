@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from sumprod.loopy.families import Potentials
 from sumprod.loopy.layout import Layout, cell_places, interleaved
 from sumprod.loopy.messages import Numbers, Scratch, Settings, State
 from sumprod.loopy.segments import Segments
-from sumprod.loopy.sweeps import OUT_OF_RANGE, PROGRESS, RUNNING, Goal, reparameterise, sweep
+from sumprod.loopy.sweeps import PROGRESS, RUNNING, Goal, reparameterise, sweep
 from sumprod.runtime import progress as reports
 from sumprod.runtime.threads import for_each, thread_count
 
@@ -120,7 +120,7 @@ class Run:
         logs = self._by_slots(log_priors)
         too_wide = np.zeros(layout.cases, bool)
         if not kind.in_logs:
-            too_wide = ((np.abs(logs) > loaded.log_range) & np.isfinite(logs)).any(axis=0)
+            too_wide |= ((np.abs(logs) > loaded.log_range) & np.isfinite(logs)).any(axis=0)
         priors = (logs if kind.in_logs else exp(np.where(too_wide, 0, logs))).astype(kind.real).ravel()
         messages = aligned_empty(layout.message_count * layout.cases, kind.real)
         messages.fill(kind.unit)

@@ -21,7 +21,7 @@ class Segments:
     @functools.cached_property
     def places(self) -> Ints:
         """Each state's position among its variable's."""
-        return np.arange(self.sizes.sum()) - self.spread(self.starts)
+        return np.arange(self.sizes.sum()) - self.starts.repeat(self.sizes)
 
     def _reduce(self, operation: np.ufunc, values: Floats) -> Floats:
         if self._common:

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import numbers
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -13,6 +12,7 @@ from sumprod.loopy.kikuchi import rules
 from sumprod.loopy.kikuchi.double_loop import DoubleLoop
 from sumprod.loopy.kikuchi.plan import Plan, Projections, plan_for
 from sumprod.loopy.kikuchi.steps import Round
+from sumprod.loopy.options import fraction, optional_count
 from sumprod.model.engine import Answer, Engine
 from sumprod.model.evidence import UNOBSERVED, EvidenceLike, Findings
 from sumprod.model.graphs import Graph
@@ -70,11 +70,8 @@ class KikuchiEngine(Engine):
         max_memory: float | str | None = None,
     ) -> None:
         super().__init__(model, max_memory=max_memory)
-        for name, value, least in (("loop_length", loop_length, 0), ("max_iterations", max_iterations, 1)):
-            if value is not None and not (isinstance(value, numbers.Integral) and value >= least):
-                raise QueryError(f"{name} must be a whole number from {least} up, not {value!r}.")
-        if not (isinstance(tolerance, numbers.Real) and 0 <= float(tolerance) < math.inf):
-            raise QueryError(f"tolerance must be a number from 0 up, not {tolerance!r}.")
+        loop_length, tolerance = optional_count("loop_length", loop_length, 0), fraction("tolerance", tolerance)
+        max_iterations = optional_count("max_iterations", max_iterations, 1)
         if tolerance == 0 and max_iterations is None:
             raise QueryError("tolerance=0 runs a fixed number of rounds, so it needs max_iterations.")
         self._max_iterations, self._tolerance, self._warns = max_iterations, float(tolerance), tolerance > 0
