@@ -114,7 +114,7 @@ def test_libdai_reference(data, method, name):
 
 
 def assert_fixed_point(model, posterior):
-    for factor, scope, _ in factors_of(model):
+    for factor, _, _ in factors_of(model):
         belief = posterior.factor(factor)
         for name in belief.variables:
             assert_allclose(belief.sum_out(set(belief.variables) - {name}), posterior[name], atol=1e-6)
@@ -162,7 +162,7 @@ def test_each_case_of_a_batch_stops_and_falls_back_by_itself():
 def test_a_warm_start_saves_rounds_and_forgets_old_evidence():
     model, _, pairs = ising((6, 6))
     model.add_factor([0, 1], table=np.eye(2))
-    engine = sp.infer(model, "bp")
+    engine = sp.infer(model, "bp", tolerance=1e-9)
     first = engine.marginals({0: 1})
     assert engine.marginals({0: 1}, warm_start=first).report.iterations < first.report.iterations / 2
     for evidence in ({0: 0}, [{0: 0}, {}]):

@@ -81,8 +81,11 @@ class Layout:
         task_stages: list[Ints] = []
         self._used = dict.fromkeys(("blocks", "structure", "slots"), 0)
         for family in families.families:
-            for kept, part in zip((blocks, slots, tasks, task_stages), self._place(family), strict=True):
-                kept.append(part)
+            own_blocks, own_slots, own_tasks, own_stages = self._place(family)
+            blocks.append(own_blocks)
+            slots.append(own_slots)
+            tasks.append(own_tasks)
+            task_stages.append(own_stages)
         structure = np.concatenate([np.empty(0, np.int64), *(family.structure for family in families.families)])
         all_blocks = np.concatenate(blocks)
         all_tasks, stages = self._stages(np.concatenate(tasks), task_stages, run_stages)
