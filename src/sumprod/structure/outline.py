@@ -1,0 +1,103 @@
+"""A model as the structure questions see it: scopes and edges, with no numbers and no counts of states."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from sumprod.algebra.arrays import Ints, runs, starts_of
+from sumprod.errors import QueryError, TooLargeError
+from sumprod.model.bayesian import BayesianNetwork
+from sumprod.model.graphs import AnyGraph, Graph, MarkovNetwork
+from sumprod.runtime.memory import describe_bytes, memory_limit
+from sumprod.structure.hypergraph import Hypergraph, hypergraph_of
+
+# Bytes for each edge, at the peak of the work: in arrays, and in Python's sets or NetworkX's dictionaries.
+ARRAY_EDGE, OBJECT_EDGE = 80, 600
+
+
+def check_model(model: object) -> None:
+    """Raise unless this is a model. A Bayesian network may lack tables, but may have no directed cycle."""
+    if not isinstance(model, Graph):
+        raise QueryError(f"This needs a model, not a {type(model).__name__}. sp.read(path) loads one from a file.")
+    if isinstance(model, BayesianNetwork):
+        model.topological_order()
+
+
+def outline_of(model: Graph) -> Hypergraph:
+    """A model's scopes, and then a Markov network's edges that have no potential.
+
+    Every variable gets two states, since a hypergraph leaves out those with one.
+    """
+    check_model(model)
+    graph = hypergraph_of(model)._replace(sizes=np.full(len(model.variables), 2, np.int32))
+    if isinstance(model, MarkovNetwork) and model._bare_edges:
+        edges = np.concatenate(model._bare_edges)
+        lengths = np.append(np.diff(graph.starts), np.full(len(edges), 2))
+        return with_scopes(graph, lengths, np.append(graph.members, edges))
+    return graph
+
+
+def with_scopes(graph: Hypergraph, lengths: Ints, members: Ints) -> Hypergraph:
+    """The same variables with other scopes, which are laid end to end in `members`."""
+    return Hypergraph(graph.sizes, starts_of(lengths), members.astype(np.int32).ravel(), np.arange(len(lengths)))
+
+
+def reserve(size: float, purpose: str) -> None:
+    """Raise if work of this many bytes would take more than half of what the process may use."""
+    limit = memory_limit(None)
+    if size > limit:
+        raise TooLargeError(f"{purpose} would take about {describe_bytes(size)}. The limit is {describe_bytes(limit)}.")
+
+
+def reserve_pairs(starts: Ints, pair_bytes: int, purpose: str) -> None:
+    """Raise unless there is room for each pair of members of each run."""
+    lengths = np.diff(starts).astype(float)
+    pairs = float((lengths * (lengths - 1)).sum() / 2)
+    reserve(pairs * pair_bytes, f"{purpose} has up to {pairs:,.0f} edges, which")
+
+
+def pairs_within(starts: Ints) -> tuple[Ints, Ints]:
+    """The earlier and the later place of each pair that lies within one run.
+
+    >>> [places.tolist() for places in pairs_within(np.array([0, 1, 4]))]
+    [[1, 1, 2], [2, 3, 3]]
+    """
+    places = np.arange(starts[-1])
+    later = np.repeat(starts[1:], np.diff(starts)) - places - 1
+    return np.repeat(places, later), runs(places + 1, later)
+
+
+def edges_of(graph: Hypergraph, edge_bytes: int = ARRAY_EDGE) -> Ints:
+    """Each pair of variables that share a scope, once, as a row with the lesser id first."""
+    reserve_pairs(graph.starts, edge_bytes, "The undirected graph")
+    one, other = (graph.members[places].astype(np.int64) for places in pairs_within(graph.starts))
+    keys = np.unique(np.minimum(one, other) << 32 | np.maximum(one, other))
+    return np.stack(np.divmod(keys, 1 << 32), axis=1)
+
+
+def neighbours_of(graph: Hypergraph, variables: Ints) -> Ints:
+    """The other variables that share a scope with one of these, in rising order."""
+    lengths = np.diff(graph.starts)
+    chosen, found = np.zeros((2, len(graph.sizes)), bool)
+    chosen[variables] = True
+    touched = np.diff(starts_of(chosen[graph.members].view(np.int8))[graph.starts]) > 0
+    found[graph.members[np.repeat(touched, lengths)]] = True
+    return np.flatnonzero(found & ~chosen)
+
+
+def names_of(model: Graph, variables: Iterable[int] | Ints) -> list[str]:
+    return [model.variables[int(variable)] for variable in variables]
+
+
+def with_variables_of(model: Graph, kind: type[AnyGraph]) -> AnyGraph:
+    """A model with the same name, variables and info, and nothing that joins them."""
+    twin = kind(model.name)
+    twin.variables, twin._info = model.variables.copy(), model._info.copy()
+    return twin
+
+
+def network_of(model: Graph, graph: Hypergraph) -> MarkovNetwork:
+    """A model's variables with the edges of a hypergraph, and no potentials."""
+    network = with_variables_of(model, MarkovNetwork)
+    network.add_edges(edges_of(graph))
+    return network
