@@ -31,6 +31,7 @@ from sumprod.model.table import Table
 
 if TYPE_CHECKING:
     from sumprod import exchange, explain, structure
+    from sumprod.conversion import to_bayesian_network, to_markov_network
 
 __all__ = [
     "Assignment",
@@ -69,13 +70,17 @@ __all__ = [
     "read_evidence",
     "semirings",
     "structure",
+    "to_bayesian_network",
+    "to_markov_network",
     "write",
     "write_evidence",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    # These packages are imported when they are first used.
+    # These are imported when they are first used.
     if name in ("exchange", "explain", "structure"):
         return importlib.import_module(f"sumprod.{name}")
+    if name in ("to_bayesian_network", "to_markov_network"):
+        return getattr(importlib.import_module("sumprod.conversion"), name)
     raise AttributeError(f"module 'sumprod' has no attribute {name!r}")
