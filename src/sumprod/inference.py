@@ -44,6 +44,8 @@ def infer(model: Graph, method: str = "exact", **options: Any) -> Engine:
         `order`: for "exact", all the variables in the order in which to eliminate them.
         `max_iterations`, `tolerance`: for the four that approximate.
         `schedule` ("parallel" or "sequential"), `damping`, `precision`: for "bp" and "trw".
+        `scale`, `offset`: for "bp" in max-product. Each log message is scaled, then moved towards zero.
+        `regions`, `loop_length`: for "kikuchi", the outer regions, and the longest loop that becomes one.
 
     Examples
     --------
