@@ -20,8 +20,14 @@ class Format(NamedTuple):
     is_binary: bool = False
 
 
+_XMLBIF = Format("XMLBIF", "sumprod.formats.xmlbif.reader", "sumprod.formats.xmlbif.writer")
 FORMATS = {
     ".bif": Format("BIF", "sumprod.formats.bif.reader", "sumprod.formats.bif.writer"),
+    ".xmlbif": _XMLBIF,
+    ".bifxml": _XMLBIF,
+    ".xml": _XMLBIF,
+    ".net": Format("Hugin NET", "sumprod.formats.hugin.reader", "sumprod.formats.hugin.writer"),
+    ".xdsl": Format("XDSL", "sumprod.formats.xdsl.reader", "sumprod.formats.xdsl.writer"),
     ".uai": Format("UAI", "sumprod.formats.uai.reader", "sumprod.formats.uai.writer", holds_names=False),
     ".fg": Format("libDAI's format", "sumprod.formats.fg.reader", "sumprod.formats.fg.writer", holds_names=False),
     ".sumprod": Format("sumprod's format", "sumprod.formats.native", "sumprod.formats.native", is_binary=True),
@@ -33,7 +39,7 @@ def format_of(path: Path) -> Format:
     _, dot, suffix = path.name.lower().removesuffix(".gz").rpartition(".")
     if dot + suffix not in FORMATS:
         raise FileError(
-            f"The format of {path} is not known. A model's name must end in {' or '.join(FORMATS)}, "
+            f"The format of {path} is not known. A model's name must end in one of {', '.join(FORMATS)}, "
             "with .gz after it if the file is gzipped."
         )
     found = FORMATS[dot + suffix]
@@ -48,7 +54,8 @@ def read(path: PathLike) -> Any:
     Parameters
     ----------
     path
-        A name that ends in `.bif`, `.uai`, `.fg` or `.sumprod`, and then in `.gz` if a text file is gzipped.
+        A name that ends in `.bif`, `.xmlbif` (or `.bifxml`, `.xml`), `.net`, `.xdsl`, `.uai`, `.fg` or
+        `.sumprod`, and then in `.gz` if a text file is gzipped.
 
     Returns
     -------

@@ -39,3 +39,10 @@ def test_convert_refuses_what_it_cannot_write(rain, tmp_path):
     assert "only Bayesian networks" in sumprod("convert", tmp_path / "pair.uai", rain).refusal
     assert rain.read_text() == before
     assert ".uai" in sumprod("convert", rain, tmp_path / "rain.txt").refusal
+
+
+def test_convert_among_the_formats_that_hold_names(rain, tmp_path):
+    source = rain
+    for suffix in (".xmlbif", ".net", ".xdsl.gz", ".bif"):
+        assert sumprod("convert", source, source := tmp_path / f"copy{suffix}") == (0, "", "")
+    assert sp.read(source).table("wet").tolist() == sp.read(rain).table("wet").tolist()

@@ -3,11 +3,11 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats
+from sumprod.algebra.arrays import Floats, Ints
 from sumprod.errors import FileError
 from sumprod.formats.source import excerpt
 from sumprod.model.groups import FactorGroup
@@ -50,6 +50,49 @@ def parse_numbers(text: str, start: int = 0) -> Floats:
                 values[[place for place in np.flatnonzero(values == 0) if fault(words[place])]] = math.nan
         parts.append(values)
     return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
+
+
+def parse_runs(texts: list[str], lengths: Ints) -> Floats | None:
+    """Convert many texts at once, end to end. Gives None if any has a `run_fault`."""
+    # No run may hold a negative number, so one after each shows whether it had the right length.
+    values, ends = parse_numbers(_spaced(" -1 ".join([*texts, ""]))), np.cumsum(lengths + 1) - 1
+    if len(values) != ends[-1] + 1 or values[-1] != -1:
+        return None
+    is_entry = np.ones(len(values), bool)
+    is_entry[ends] = False
+    values = values[is_entry]
+    return values if all_potentials(values) else None
+
+
+def run_fault(text: str, length: int) -> str | None:
+    """Say why some text is not so many potentials, if it is not."""
+    words = _spaced(text).split(None, min(length, len(text)))
+    cause = next(filter(None, map(fault, words[:length])), None)
+    if cause is None and len(words) != length:
+        return f"there must be {length:,} numbers, not {'more' if len(words) > length else len(words)}"
+    return cause
+
+
+def _spaced(text: str) -> str:
+    return text.replace(",", " ").replace(";", " ")
+
+
+def split_tuple(text: str) -> list[str]:
+    """The items of a value such as `(1, 2)`."""
+    return text.strip("() ").replace(",", " ").split()
+
+
+def parse_position(text: str) -> tuple[float, float] | None:
+    """Read a point. Properties are free text, so another program's `position` may mean something else."""
+    try:
+        x, y = map(float, split_tuple(text))
+    except ValueError:
+        return None
+    return x, y
+
+
+def render_tuple(numbers: Iterable[float], separator: str = ", ") -> str:
+    return f"({separator.join(repr(number).removesuffix('.0') for number in numbers)})"
 
 
 def all_potentials(values: Floats) -> bool:

@@ -20,9 +20,13 @@ class Source(NamedTuple):
         return len(self.text.rstrip())
 
     def error(self, offset: int, cause: str | Exception) -> SumprodError:
-        """An error at the line of an offset. A `TooLargeError` as the cause keeps its type."""
+        """An error at the line of an offset."""
+        return self.error_on(self.line(offset), cause)
+
+    def error_on(self, line: int, cause: str | Exception) -> SumprodError:
+        """An error at a line. A `TooLargeError` as the cause keeps its type."""
         kind = TooLargeError if isinstance(cause, TooLargeError) else FileError
-        return kind(f"{self.name}, line {self.line(offset)}: {cause}")
+        return kind(f"{self.name}, line {line}: {cause}")
 
 
 def excerpt(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,7 @@ MAX_BYTES = 1_000_000_000
 MAX_EXPANSION = 200
 EXPANSION_FLOOR = 32_000_000
 _BLOCK = 1 << 18
+_XML_ENCODING = re.compile(rb"""\s*<\?xml[^>]*?encoding\s*=\s*["']([\w.-]+)""", re.IGNORECASE)
 
 _unfinished: set[Path] = set()
 
@@ -34,7 +36,7 @@ def is_gzipped(path: Path) -> bool:
 
 
 def load(path: Path) -> Source:
-    """Read a UTF-8 file, with each kind of line end made a newline."""
+    """Read a text file, with each kind of line end made a newline."""
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
@@ -44,7 +46,7 @@ def load(path: Path) -> Source:
     if content is None:
         raise TooLargeError(f"{path} is larger than {describe_bytes(MAX_BYTES)}, the limit for a file.")
     try:
-        text = content.decode("utf-8-sig")
+        text = _decode(content)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise FileError(
@@ -52,6 +54,17 @@ def load(path: Path) -> Source:
             "end its name with .gz."
         ) from None
     return Source(str(path), text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
+
+
+def _decode(content: bytearray) -> str:
+    """UTF-8 is tried first, since an editor that saves it leaves an XML file's declaration as it was."""
+    try:
+        return content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except UnicodeDecodeError:
+        if declared := _XML_ENCODING.match(content):
+            with suppress(LookupError, UnicodeError):
+                return content.decode(declared[1].decode())
+        raise
 
 
 def _take(file: io.BufferedIOBase, least_size: int, limit: int) -> bytearray | None:

@@ -1,11 +1,12 @@
 """The `network` and `variable` blocks of BIF."""
 
 import re
-from contextlib import suppress
 from typing import NamedTuple
 
 from sumprod.errors import ModelError, TooLargeError
-from sumprod.formats.bif.syntax import NO_NAME, PROPERTY, Block, Document, skip_filler, split_list
+from sumprod.formats.bif.syntax import PROPERTY, Block, Document, skip_filler, split_list
+from sumprod.formats.labels import network_name
+from sumprod.formats.numbers import parse_position, split_tuple
 from sumprod.model.graphs import Graph
 from sumprod.model.states import Intervals, States, as_states, check_state_count
 
@@ -45,8 +46,7 @@ class Declarations:
             first = self.document.source.line(self._network_start)
             raise self.document.error(block.start, f"A file holds one network, and one began on line {first}.")
         self._network_start = block.start
-        name = self.document.restore(block.head)
-        self.model.name = None if name in ("", NO_NAME) else name
+        self.model.name = network_name(self.document.restore(block.head))
         self._describe(None, self._statements(block)[1])
 
     def add_variable(self, block: Block) -> None:
@@ -76,7 +76,7 @@ class Declarations:
             raise self.document.error(block.body_start + types[0].start(1), cause)
         names = tuple(map(self.document.restore, words))
         if "intervals" in properties:
-            return Domain(Intervals(_items(properties["intervals"]), names), words), properties  # type: ignore[arg-type]
+            return Domain(Intervals(split_tuple(properties["intervals"]), names), words), properties  # type: ignore[arg-type]
         if names not in self._shared:
             self._shared[names] = Domain(as_states(names, name), words)
         return self._shared[names], properties
@@ -105,12 +105,4 @@ class Declarations:
         if title is not None or comment is not None:
             self.model.set_info(variable, title=title, comment=comment)
         if "position" in properties:
-            # Properties are free text, so another program's `position` may mean something else.
-            with suppress(ValueError):
-                x, y = map(float, _items(properties["position"]))
-                self.model.set_info(variable, position=(x, y))
-
-
-def _items(value: str) -> list[str]:
-    """The items of a value such as `(1, 2)`."""
-    return value.strip("() ").replace(",", " ").split()
+            self.model.set_info(variable, position=parse_position(properties["position"]))

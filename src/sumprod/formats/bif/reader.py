@@ -13,7 +13,8 @@ from sumprod.factors.tables import Tables, rescale_rows
 from sumprod.formats.bif.declarations import Declarations
 from sumprod.formats.bif.rows import DEFAULT, Family, RowReader
 from sumprod.formats.bif.syntax import Block, Document
-from sumprod.formats.numbers import all_potentials, fault, parse_numbers
+from sumprod.formats.nodes import check_acyclic
+from sumprod.formats.numbers import parse_runs, run_fault
 from sumprod.formats.source import Source
 from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.groups import MAX_SCOPE
@@ -43,11 +44,7 @@ def parse(source: Source) -> BayesianNetwork:
         stop = start + len(family.scope)
         model.add_checked(members[np.newaxis, start:stop], Tables(values, False), name, False)
         start = stop
-    try:
-        model.topological_order()
-    except ModelError as error:
-        in_cycle = (child for child, name in enumerate(model.variables) if f": {name} -> " in str(error))
-        raise document.error(families[next(in_cycle, 0)].block.start, error) from None
+    check_acyclic(model, lambda child, cause: document.error(families[child].block.start, cause))
     return model
 
 
@@ -140,16 +137,10 @@ class _TableReader:
         return tables
 
     def _numbers(self, lengths: Ints) -> Floats:
-        # No row may hold a negative number, so one after each row shows whether it had the right length.
-        text = " -1 ".join([*self.texts, ""]).replace(",", " ").replace(";", " ")
-        values, ends = parse_numbers(text), np.cumsum(lengths + 1) - 1
-        if len(values) == ends[-1] + 1 and values[-1] == -1:
-            is_entry = np.ones(len(values), bool)
-            is_entry[ends] = False
-            values = values[is_entry]
-            if all_potentials(values):
-                return values
-        raise self._faulty_row(lengths)
+        values = parse_runs(self.texts, lengths)
+        if values is None:
+            raise self._faulty_row(lengths)
+        return values
 
     def _rescaled(self, values: Floats, lengths: Ints) -> Floats:
         starts = []
@@ -174,12 +165,7 @@ class _TableReader:
 
     def _faulty_row(self, lengths: Ints) -> SumprodError:
         for row, (text, length) in enumerate(zip(self.texts, lengths.tolist(), strict=True)):
-            words = text.replace(",", " ").replace(";", " ").split(None, length)
-            cause = next(filter(None, map(fault, words[:length])), None)
-            if cause is None and len(words) != length:
-                found = "more" if len(words) > length else len(words)
-                cause = f"there must be {length:,} numbers, not {found}"
-            if cause is not None:
+            if cause := run_fault(text, length):
                 description, start = self._locate(row)
                 return self.rows.document.error(start, f"In the row of {description}, {cause}.")
         raise AssertionError("Every row that fails to convert has a fault.")

@@ -11,9 +11,6 @@ from typing import NamedTuple
 from sumprod.errors import SumprodError
 from sumprod.formats.source import Source, excerpt
 
-# What stands for the name of a network that has none.
-NO_NAME = "unknown"
-
 _BARE = re.compile(r'[^\s{}();,|"]+')
 # The slashes in an address such as https://example.org start no comment.
 _QUOTE_OR_COMMENT = re.compile(r'"(?:[^"\\\n]++|\\[^\n])*+("?)|//(?<!://)[^\n]*+|/\*(.*?\*/)?', re.DOTALL)

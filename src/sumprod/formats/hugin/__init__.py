@@ -1,0 +1,1 @@
+"""The NET language of Hugin, for networks of discrete chance nodes."""

@@ -1,0 +1,1 @@
+"""XDSL, the format of GeNIe and SMILE."""

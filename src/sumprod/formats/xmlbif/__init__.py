@@ -1,0 +1,1 @@
+"""XMLBIF 0.3, and the older dialect of JavaBayes."""
