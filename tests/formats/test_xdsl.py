@@ -95,6 +95,18 @@ def test_refusals(tmp_path, old, new, words):
         read_text(tmp_path / "a.xdsl", TEXT.replace(old, new))
 
 
+def test_pyagrum_lists_parents_backwards(tmp_path):
+    net = sp.BayesianNetwork()
+    net.add("a", 1, table=[1])
+    net.add("b", 2, table=[0.5, 0.5])
+    net.add("c", 2, ["a", "b"], [[[0.1, 0.9], [0.2, 0.8]]])
+    sp.write(net, tmp_path / "a.xdsl")
+    text = (tmp_path / "a.xdsl").read_text()
+    assert read_text(tmp_path / "b.xdsl", text.replace('app="sumprod"', 'app="aGrUM 3.3.1"')).parents("c") == ["b", "a"]
+    with pytest.raises(sp.FileError, match=r"aGrUM 9\.0 writes is not known"):
+        read_text(tmp_path / "b.xdsl", text.replace('app="sumprod"', 'app="aGrUM 9.0.0"'))
+
+
 def test_a_public_noisy_or_agrees_with_its_expanded_twin(data):
     noisy, expanded = (sp.read(data / "formats" / "xdsl" / name) for name in ("CancerOR2.xdsl", "CancerOR2_CPT.xdsl"))
     assert noisy.states("LungCancer") == expanded.states("LungCancer")

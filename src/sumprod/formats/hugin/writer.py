@@ -1,5 +1,6 @@
 """From a Bayesian network to Hugin's NET language."""
 
+import math
 from collections.abc import Iterator
 
 from sumprod.algebra.arrays import Floats
@@ -28,11 +29,12 @@ def render(model: Graph) -> Iterator[str]:
         meant = labels_of(model, variable)
         label = meant.title or (None if own_id == meant.name else meant.name)
         states = distinct(meant.states, lambda state: _fit(state) or "_")
-        written = Labels(own_id, states, _fit(label), _fit(meant.comment), whole_position(meant.position), meant.edges)
+        # pyAgrum cannot read an infinite edge, so that is left to the note.
+        edges = meant.edges if meant.edges and all(map(math.isfinite, meant.edges)) else None
+        written = Labels(own_id, states, _fit(label), _fit(meant.comment), whole_position(meant.position), edges)
         yield f"\nnode {own_id}\n{{\n    states = ({' '.join(map(quoted, states))});\n"
-        if meant.edges is not None:
-            edges = render_tuple(meant.edges, " ").replace("inf", "infinity")
-            yield f"    subtype = interval;\n    state_values = {edges};\n"
+        if edges is not None:
+            yield f"    subtype = interval;\n    state_values = {render_tuple(edges, ' ')};\n"
         if written.position is not None:
             yield f"    position = {render_tuple(written.position, ' ')};\n"
         yield f"{_fields({}, written, meant)}}}\n"

@@ -1,5 +1,6 @@
 """From XDSL to a Bayesian network."""
 
+import re
 from functools import partial
 from xml.etree.ElementTree import Element
 
@@ -14,6 +15,7 @@ from sumprod.model.bayesian import BayesianNetwork
 # Properties that undo what GeNIe demands: parents before children, and a noisy node's greatest level first.
 ORDER, REVERSED = f"{NOTE}_order", f"{NOTE}_reversed"
 
+_AGRUM, _LAST_KNOWN_AGRUM = re.compile(r"aGrUM (\d{1,9})\.(\d{1,9})"), (3, 3)
 _CHANCE = ("cpt", "deterministic", "noisymax", "noisyor")
 _OTHERS = {
     "equation": "an equation node",
@@ -41,6 +43,7 @@ def parse(source: Source) -> BayesianNetwork:
         definitions.append(_definition(document, element, name))
     labels = Labels(network_name(attribute(root, "id")))
     if genie is not None:
+        definitions = _in_their_order(document, genie, definitions)
         labels = labels._replace(title=attribute(genie, "name") or None, comment=_comment(genie))
     properties = _properties(root.find("properties"))
     ranks = {name: rank for rank, name in enumerate(properties.get(ORDER, "").split())}
@@ -73,6 +76,20 @@ def _definition(document: Document, element: Element, name: str) -> Definition:
         return Definition(results, name, parents, partial(kinds.deterministic, document.text(results)))
     parameters = document.text(document.only(element, "parameters"))
     return Definition(element, name, parents, partial(kinds.noisy, element.findtext("strengths"), parameters))
+
+
+def _in_their_order(document: Document, genie: Element, definitions: list[Definition]) -> list[Definition]:
+    """pyAgrum lists a node's parents backwards: in its tables the first parent changes fastest."""
+    agrum = _AGRUM.match(attribute(genie, "app") or "")
+    if not agrum:
+        return definitions
+    if tuple(map(int, agrum.groups())) > _LAST_KNOWN_AGRUM and any(len(each.parents) > 1 for each in definitions):
+        raise document.error(
+            genie,
+            f"The order of the tables that {agrum[0]} writes is not known, since earlier versions do not use "
+            "GeNIe's. Save the network as .bifxml or, if the order is GeNIe's, delete the attribute 'app'.",
+        )
+    return [each._replace(parents=each.parents[::-1]) for each in definitions]
 
 
 def _properties(owner: Element | None) -> dict[str | None, str]:
