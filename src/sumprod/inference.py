@@ -58,17 +58,22 @@ def infer(model: Graph, method: str = "exact", **options: Any) -> Engine:
     """
     if not isinstance(model, Graph):
         raise QueryError(f"infer needs a model, not a {type(model).__name__}. sp.read(path) loads one from a file.")
-    if method not in METHODS:
-        raise QueryError(f"There is no method {method!r}. The methods are {listing(list(METHODS))}.")
     engine = _engine_class(method)
     if options:
-        known = list(inspect.signature(engine).parameters)[1:]
+        known = options_of(method)
         for name in sorted(options.keys() - known):
             raise QueryError(f"The method {method!r} has no option {name!r}. Its options are {listing(known)}.")
     return engine_for(engine, model, **options)
 
 
+def options_of(method: str) -> list[str]:
+    """The names of the options that a method takes."""
+    return list(inspect.signature(_engine_class(method)).parameters)[1:]
+
+
 @functools.cache
 def _engine_class(method: str) -> type[Engine]:
+    if method not in METHODS:
+        raise QueryError(f"There is no method {method!r}. The methods are {listing(list(METHODS))}.")
     module, _, name = METHODS[method].rpartition(".")
     return getattr(importlib.import_module(module), name)

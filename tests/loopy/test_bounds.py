@@ -125,3 +125,13 @@ def test_bounds_hold_the_published_log_z(data, name):
         sp.infer(model, method, max_iterations=200, tolerance=0).log_z(evidence) for method in ("mean-field", "trw")
     )
     assert -np.inf < lower < log_z_of(path).expected < upper < np.inf
+
+
+@pytest.mark.parametrize(
+    ("penalty", "options"), [(np.inf, {"order": [2, 0, 1]}), (5, {}), (1e39, {"precision": "float32"})]
+)
+def test_mean_field_finds_one_mode_of_a_symmetric_model(penalty, options):
+    graph = sp.FactorGraph()
+    graph.add_variables("x", 3, 2)
+    graph.add_factors([[0, 1], [1, 2], [0, 2]], sp.factors.Potts(penalty))
+    assert sp.infer(graph, "mean-field", **options).log_z() == pytest.approx(0, abs=1e-3)

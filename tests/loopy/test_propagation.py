@@ -1,6 +1,7 @@
 import json
 import math
 import pickle
+import tracemalloc
 import warnings
 from pathlib import Path
 
@@ -245,3 +246,30 @@ def test_what_it_cannot_answer_names_the_methods_that_can():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert not rounds(ising((3, 3))[0], 1).marginals().report.converged
+
+
+@pytest.mark.parametrize("options", [{"damping": 0.5}, {"damping": 0.5, "schedule": "parallel"}])
+def test_faint_entries_that_decide_the_answer_must_converge_too(options):
+    graph = sp.FactorGraph()
+    ids = graph.add_variables("x", 3, 2)
+    graph.add_factors(sp.grid_edges(ids), table=np.eye(2))
+    graph.add_factors([[0], [2]], log_table=[[0, 80], [40, 0]])
+    posterior = sp.infer(graph, "bp", **options).marginals()
+    assert_allclose(posterior[ids][:, 1], 1, atol=1e-6)
+    assert posterior.log_z == pytest.approx(80)
+
+
+def test_a_shared_table_stays_shared_under_weights_and_in_beliefs():
+    rng, graphs = np.random.default_rng(0), [sp.FactorGraph(), sp.FactorGraph()]
+    table = rng.normal(size=(32, 32))
+    for graph, tables in zip(graphs, (table, np.tile(table, (760, 1, 1))), strict=True):
+        pairs = graph.add_factors(sp.grid_edges(graph.add_variables("x", (20, 20), 32)), log_table=tables)
+    expected = sp.infer(graphs[1], "trw", max_iterations=3, tolerance=0).marginals()
+    tracemalloc.start()
+    found = sp.infer(graphs[0], "trw", max_iterations=3, tolerance=0, max_memory="5MB").marginals()
+    belief, peak = found.factor(pairs[7]), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5e6
+    assert_allclose(belief, expected.factor(pairs)[7])
+    with pytest.raises(sp.TooLargeError, match="beliefs"):
+        found.factor(pairs)

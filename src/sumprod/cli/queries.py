@@ -20,6 +20,7 @@ from sumprod.cli.printing import (
     table,
 )
 from sumprod.cli.progress import showing_progress
+from sumprod.inference import options_of
 
 Targets = Annotated[
     list[str] | None,
@@ -147,13 +148,12 @@ def logz(
     method = method or ("bp" if bounds else "exact")
     tuning = {"max_iterations": max_iterations, "tolerance": tolerance, "damping": damping, "schedule": schedule}
     with showing_progress():
-        asked = options.question(model, findings, evidence_file, method, max_memory, **tuning)
+        # With bounds, an option that the estimate's method lacks is meant for them.
+        asked = options.question(model, findings, evidence_file, method, max_memory, **_for(method, tuning, bounds))
         log_z = asked.engine.log_z(asked.evidence)
         sides = {}
         if bounds:
-            lower = options.engine_with(
-                asked.model, "mean-field", max_memory=max_memory, max_iterations=max_iterations, tolerance=tolerance
-            )
+            lower = options.engine_with(asked.model, "mean-field", max_memory=max_memory, **_for("mean-field", tuning))
             upper = options.engine_with(asked.model, "trw", max_memory=max_memory, **tuning)
             sides = {"lower": lower.log_z(asked.evidence), "upper": upper.log_z(asked.evidence)}
 
@@ -168,6 +168,11 @@ def logz(
     )
     # A bound holds wherever its iteration stopped, so only the estimate can fail.
     exit_unless_converged(log_z.report)
+
+
+def _for(method: str, tuning: dict[str, Any], lenient: bool = True) -> dict[str, Any]:
+    """The options that a method has. Unless `lenient`, all are kept, so that it refuses the others."""
+    return {name: value for name, value in tuning.items() if not lenient or name in options_of(method)}
 
 
 def _bound(number: Any, side: str, case: int) -> float | None:

@@ -11,8 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sumprod.algebra.arrays import Floats
-from sumprod.loopy.run import NEVER, Run
-from sumprod.loopy.segments import Segments
+from sumprod.loopy.run import Run
 from sumprod.loopy.sweeps import CONVERGED, RUNNING, Goal
 
 _FIRST_STRETCH, _MOST_INNER_SWEEPS = 200, 12
@@ -55,24 +54,11 @@ def _is_over(run: Run) -> bool:
 def _checked(run: Run, tolerance: float) -> Run:
     """The same messages with plain beliefs.
 
-    A small step says little here. The residual is how far a plain sweep finds a factor's belief from its variables'.
+    A small step says little here. The residual is the gap between beliefs.
     """
     plain = run.fork(anchored=False)
     plain.collect()
-    after = plain.fork()
-    after.resume()
-    after.advance(1, NEVER, measures=False)
-    beliefs, starts, residual = plain.log_beliefs()[0], plain.segments.starts, 0.0
-    for number, family in enumerate(run.layout.families.families):
-        segments, factors = Segments(np.array(family.shape)), np.arange(len(family.scopes))
-        own = beliefs[starts[family.scopes].repeat(family.shape, axis=1) + segments.places]
-        with np.errstate(invalid="ignore"):
-            change = after.log_messages(number, factors)[..., 0] - plain.log_messages(number, factors)[..., 0]
-        moved = segments.centred(np.where(own > -np.inf, own + change, own))
-        residual = max(
-            residual, float(np.nan_to_num(np.abs(segments.shares(moved) - segments.shares(own)), nan=1).max())
-        )
-    plain.progress["residual"] = residual
+    plain.progress["residual"] = residual = plain.belief_gaps()[0]
     if residual <= tolerance:
         plain.progress["status"] = CONVERGED
     return plain

@@ -31,8 +31,8 @@ SCHEDULES = ("parallel", "sequential")
 _DEFAULT_TIME, _LEAST_SWEEPS, _MOST_SWEEPS = 1.5e10, 1000, 1_000_000
 _CELL_TIME, _TASK_TIME = 1.5, 600.0
 _PATIENCE, _DAMPING = 100, 0.5
-# A sequential sweep works a factor out once for each of its variables, which is slow for wider ones than this.
-_WIDEST_SEQUENTIAL = 12
+# A sequential sweep works a factor out once for each of its variables, which is slow for wider ones than these.
+_WIDEST_SEQUENTIAL, _WIDEST_IN_ONE_ROUND = 12, 100
 # Messages miss contradictions that go round loops. Up to this size a search looks for them.
 _MOST_SEARCHED = 2000
 
@@ -90,7 +90,9 @@ class LoopyEngine(Engine):
         solution = self._solve(self._rule, findings, self._starter(findings, warm_start))
         answer = self._answer(solution, layout)
         report = self._checked(answer, findings, on_error)
-        return Posterior(layout, answer.values, answer.total, findings.batched, report, FactorBeliefs(solution))
+        return Posterior(
+            layout, answer.values, answer.total, findings.batched, report, FactorBeliefs(solution, self.max_memory)
+        )
 
     def steps(self, evidence: EvidenceLike = None, *, warm_start: Posterior | None = None) -> Iterator[Step]:
         """Go through the rounds of `marginals`. Each step holds that round's messages and beliefs."""
@@ -106,12 +108,13 @@ class LoopyEngine(Engine):
 
     def _recipe(self, rule: Rule) -> Recipe:
         problem = self._problem(rule)
-        rungs, sweeps = self._rungs(problem, rule), self._max_iterations or _LEAST_SWEEPS
+        rungs, sweeps = self._rungs(problem, rule), min(self._max_iterations or _LEAST_SWEEPS, 1 << 61)
+        reweighted = self.bound == "upper" and rule == "sum"
         if self._tolerance and not self._max_iterations:
-            layout = problem.structure.layout(rungs[0].schedule, 1, ratios=rule != "mean")
+            layout = problem.structure.layout(rungs[0].schedule, 1, rule != "mean", reweighted)
             time = _CELL_TIME * layout.cost + _TASK_TIME * len(layout.program.tasks) + 1
             sweeps = int(min(max(_DEFAULT_TIME / time, _LEAST_SWEEPS), _MOST_SWEEPS))
-        return Recipe(rule, rungs, sweeps, self._tolerance, self._precision)
+        return Recipe(rule, rungs, sweeps, self._tolerance, self._precision, reweighted)
 
     def _rungs(self, problem: Problem, rule: Rule) -> tuple[Rung, ...]:
         """What the user asked for, or else plain sweeps, then damped ones, then the double loop."""
@@ -122,7 +125,10 @@ class LoopyEngine(Engine):
         else:
             name, schedule = "sequential", COLOURS if self._order is None else ORDERED
         if self._schedule is None and self._order is None and problem.structure.is_forest:
-            name, schedule = "sequential", FROM_ROOTS
+            # Any schedule converges here. This one takes a single round.
+            if problem.families.widest <= _WIDEST_IN_ONE_ROUND:
+                name, schedule = "sequential", FROM_ROOTS
+            return (Rung(name, schedule, self._damping or 0.0),)
         if self._damping is not None or self._schedule is not None or self._order is not None or not self._tolerance:
             return (Rung(name, schedule, self._damping or 0.0),)
         if rule == "max":
@@ -223,12 +229,14 @@ class LoopyEngine(Engine):
         return self._answer(self._solve(self._rule, findings, self._starter(findings, None)), layout)
 
     def _factor_marginals(self, findings: Findings, layout: Layout, group: FactorGroup) -> dict[int, Floats]:
-        return {group.position: FactorBeliefs(self._solve(self._rule, findings, self._starter(findings, None)))(group)}
+        solution = self._solve(self._rule, findings, self._starter(findings, None))
+        return {group.position: FactorBeliefs(solution, self.max_memory)(group)[:, :]}
 
     def _steps(self, rule: Rule, findings: Findings, start: Starter) -> Iterator[Step]:
         problem = self._problem(rule)
+        self._reserve(problem.bytes_shared() + 2 * problem.bytes_a_case(), "the messages")
         is_impossible = len(self._shown_impossible(problem, findings))
         for solution in watch(problem, self._recipe(rule), findings, start):
             if is_impossible or solution.status[0] == IMPOSSIBLE:
                 raise self._impossible(findings, 0)
-            yield Step(solution, self._everything, self._report(solution), self._log_z_of)
+            yield Step(solution, self._everything, self._report(solution), self._log_z_of, self.max_memory)

@@ -12,9 +12,10 @@ import numpy as np
 from sumprod.algebra.arrays import Floats, Ints
 from sumprod.loopy.arithmetic import Rule, arithmetic
 from sumprod.loopy.double_loop import double_loop
+from sumprod.loopy.loading import log_range
 from sumprod.loopy.problem import Problem
-from sumprod.loopy.run import NEVER, Run, Tuning, log_range
-from sumprod.loopy.sweeps import CONVERGED, EXHAUSTED, IMPOSSIBLE, OUT_OF_RANGE, RUNNING, STALLED, Goal
+from sumprod.loopy.run import NEVER, Run, Tuning
+from sumprod.loopy.sweeps import CONVERGED, EXHAUSTED, IMPOSSIBLE, IMPROVEMENT, OUT_OF_RANGE, RUNNING, STALLED, Goal
 from sumprod.model.evidence import Findings
 from sumprod.model.results import Report
 from sumprod.runtime import progress
@@ -25,6 +26,7 @@ DEFAULT_TOLERANCES = {"float64": 1e-6, "float32": 1e-4}
 _CASES_AT_ONCE, _BLOCK_BYTES = (32, 8), 2.5e8
 # With less room than this, in logs, plain probabilities are not worth trying.
 _LEAST_RANGE = 3.0
+_SWEEPS_BETWEEN_GAPS = 100
 
 
 class Rung(NamedTuple):
@@ -180,15 +182,34 @@ def _rounds(run: Run, recipe: Recipe, rung: Rung, watched: bool) -> Iterator[Run
     goal = Goal(recipe.tolerance, rung.patience) if recipe.tolerance else NEVER
     if rung.double_loop:
         yield from double_loop(run, goal.tolerance, watched)
-    elif watched:
-        while run.is_running:
-            run.advance(1, goal)
-            yield run.fork()
-    else:
+        return
+    if not (recipe.tolerance or watched):
         # With a fixed number of rounds only the last one's residual is wanted.
-        run.advance(0 if recipe.tolerance else limit - 1, goal, measures=False)
-        run.advance(limit, goal)
+        run.advance(limit - 1, goal, measures=False)
+    fades = recipe.tolerance > 0 and recipe.rule != "mean" and run.loaded.potentials.has_zeros
+    goal = goal._replace(patience=min(goal.patience, _SWEEPS_BETWEEN_GAPS)) if fades else goal
+    best_gaps = np.full(run.layout.cases, math.inf)
+    while run.is_running:
+        run.advance(1 if watched else limit, goal)
+        if fades and not run.is_running:
+            _judge_fading(run, goal.tolerance, best_gaps, may_stall=rung.patience < NEVER.patience)
+        if watched:
+            yield run.fork()
+    if not watched:
         yield run
+
+
+def _judge_fading(run: Run, tolerance: float, best_gaps: Floats, may_stall: bool) -> None:
+    """Judge stalled cases by their beliefs. With hard zeros, a message's entry may converge by fading without end."""
+    stalled = (run.progress["status"] == STALLED) & (best_gaps >= 0)
+    if stalled.any():
+        gaps = run.belief_gaps()
+        agrees = stalled & (gaps <= tolerance)
+        goes_on = stalled & ~agrees & ((gaps < IMPROVEMENT * best_gaps) | (not may_stall))
+        run.progress["status"][agrees], run.progress["residual"][agrees] = CONVERGED, gaps[agrees]
+        # A case that stays stalled is not judged again.
+        best_gaps[stalled] = np.where(goes_on, gaps, -1)[stalled]
+        run.resume(goes_on)
 
 
 def watch(problem: Problem, recipe: Recipe, findings: Findings, start: Starter) -> Iterator[Solution]:

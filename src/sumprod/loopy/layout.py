@@ -32,6 +32,8 @@ STAGE = np.dtype([(name, np.int64) for name in "sends sends_stop collects collec
 RUN = np.dtype([("start", np.int64), ("stop", np.int64), ("slots", np.int64), ("is_ratio", np.int64)])
 
 _BLOCK_BYTES, _LEAST_LANES, _MOST_LANES = 96_000, 8, 512
+# A shared table with weights is repeated for each factor, unless that would take more cells than this.
+MOST_REPEATED = 100_000
 
 
 class Program(NamedTuple):
@@ -52,6 +54,7 @@ class Schedule(NamedTuple):
     stage_of: Ints | None
     # Go down through the stages and then up, sending only the messages that can have changed.
     both_ways: bool = False
+    sends_all: bool = False  # Send the others too, as a start that has no messages needs.
 
 
 class Placed(NamedTuple):
@@ -61,12 +64,16 @@ class Placed(NamedTuple):
     block_starts: Ints
     first_block: int
     rows: Ints  # Where each position's rows of messages start, and then their number.
+    by_weight: bool  # Whether the factors of a block have one weight, so that they can still share a table.
 
 
 class Layout:
     """A program for `cases` cases at a time, with what is needed to move arrays in and out of its order."""
 
-    def __init__(self, families: Families, schedule: Schedule, cases: int, ratios: bool) -> None:
+    def __init__(
+        self, families: Families, schedule: Schedule, cases: int, ratios: bool, weights: Floats | None
+    ) -> None:
+        self.weights = weights
         self.families, self.schedule, self.cases, self.ratios = families, schedule, cases, ratios
         sizes = families.sizes
         self.stage_of = np.zeros(len(sizes), np.int32) if schedule.stage_of is None else schedule.stage_of
@@ -77,7 +84,8 @@ class Layout:
             raise TooLargeError(f"The variables have {self.slot_count:,} states in all. The limit is 2^32.")
         self.placed: list[Placed] = []
         self.message_count = self.lanes = self.scratch_size = 0
-        blocks, slots, tasks = [np.empty(0, BLOCK)], [np.empty(0, np.uint32)], [np.empty(0, TASK)]
+        blocks, tasks = [np.empty(0, BLOCK)], [np.empty(0, TASK)]
+        slots: list[Ints] = [np.empty(0, np.uint32)]
         task_stages: list[Ints] = []
         self._used = dict.fromkeys(("blocks", "structure", "slots"), 0)
         for family in families.families:
@@ -108,20 +116,15 @@ class Layout:
         """Cut a family into blocks. Gives them, their slots, a task for each position, and those tasks' stages."""
         arity = len(family.shape)
         rows = 2 * sum(family.shape) + family.work_rows + 1
-        lanes = 1 << int(
-            math.log2(
-                min(
-                    max(_BLOCK_BYTES / 8 / (rows + family.cost // (1 if family.rule == TABLE else 8)), _LEAST_LANES),
-                    _MOST_LANES,
-                )
-            )
-        )
+        fitting = _BLOCK_BYTES / 8 / (rows + family.cost // (1 if family.rule == TABLE else 8))
+        lanes = 1 << int(math.log2(min(max(fitting, _LEAST_LANES), _MOST_LANES)))
         most = min(max(lanes // self.cases, 1), len(family.scopes))
-        order, edges = self._order(family.scopes)
+        by_weight = self.weights is not None and family.cost > 8 and family.cost * len(family.scopes) > MOST_REPEATED
+        order, edges = self._order(family, by_weight)
         pieces = -(-np.diff(edges) // most)
         block_starts = np.append(edges[:-1].repeat(pieces) + most * runs(0 * pieces, pieces), len(order))
         message_rows = starts_of(self.slot_counts[family.scopes[0]])
-        placed = Placed(order, block_starts, self._used["blocks"], message_rows)
+        placed = Placed(order, block_starts, self._used["blocks"], message_rows, by_weight)
         self.placed.append(placed)
         self.lanes = max(self.lanes, most * self.cases)
         self.scratch_size = max(self.scratch_size, rows * most * self.cases)
@@ -148,17 +151,19 @@ class Layout:
         tasks["low"], tasks["high"] = np.minimum.reduceat(slots, row_starts), np.maximum.reduceat(slots, row_starts)
         return blocks, slots, tasks, self.stage_of[family.scopes[order[firsts]]]
 
-    def _order(self, scopes: Ints) -> tuple[Ints, Ints]:
-        """Sort factors by their variables' stages. Also gives where those change."""
-        count = len(scopes)
+    def _order(self, family: Family, by_weight: bool) -> tuple[Ints, Ints]:
+        """Sort factors by their variables' stages, and by weight if asked. Also gives where those change."""
+        scopes, count = family.scopes, len(family.scopes)
         order = np.arange(count)
         if (scopes[1:4096] == scopes[: min(count, 4096) - 1]).any(axis=1).sum() > min(count, 4096) / 2:
             # Neighbouring lanes that share a variable would wait for each other in collecting its belief.
             step = next(step for step in range(int(0.618 * count), 2 * count + 2) if math.gcd(step, count) == 1)
             order = order * step % count
-        if self.schedule.stage_of is None:
+        if self.schedule.stage_of is None and not by_weight:
             return order, np.array([0, count])
         keys, stages = np.zeros(count, np.int64), int(self.stage_of.max()) + 1
+        if by_weight and self.weights is not None:
+            keys = np.unique(self.weights[family.first : family.first + count], return_inverse=True)[1]
         for column in scopes.T:
             if keys.max() > (1 << 62) // stages:
                 keys = np.unique(keys, return_inverse=True)[1]
@@ -191,7 +196,8 @@ class Layout:
         )
         if self.schedule.both_ways:
             down = stages.copy()
-            down["sends_stop"], stages["sends"] = starts[2::3], starts[1::3]
+            if not self.schedule.sends_all:
+                down["sends_stop"], stages["sends"] = starts[2::3], starts[1::3]
             stages = np.concatenate([down[::-1], stages])
         return tasks[order], stages
 

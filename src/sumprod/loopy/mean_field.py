@@ -11,7 +11,7 @@ from sumprod.factors.forms import Chain, Form
 from sumprod.loopy.arithmetic import Rule
 from sumprod.loopy.engine import LoopyEngine
 from sumprod.loopy.ladder import Recipe, Rung, Starter, cold_start, solve
-from sumprod.loopy.problem import COLOURS, ORDERED, Problem
+from sumprod.loopy.problem import COLOURS, ORDERED_IN_FULL, Problem
 from sumprod.loopy.run import Run
 from sumprod.model.evidence import Findings
 from sumprod.model.graphs import Graph
@@ -21,6 +21,7 @@ from sumprod.model.variables import Selection
 
 # A few rounds of belief propagation steer the search for a start towards likely assignments.
 _GUIDE = Recipe("sum", (Rung("damped", COLOURS, 0.5),), max_iterations=30, tolerance=0.0)
+_NUDGE, _GOLDEN = 0.01, 0.6180339887498949
 
 
 def _linear_form(group: FactorGroup) -> Form:
@@ -78,7 +79,7 @@ class MeanFieldEngine(LoopyEngine):
         return _linear_form
 
     def _rungs(self, problem: Problem, rule: Rule) -> tuple[Rung, ...]:
-        return (Rung("coordinate ascent", COLOURS if self._order is None else ORDERED),)
+        return (Rung("coordinate ascent", COLOURS if self._order is None else ORDERED_IN_FULL),)
 
     def _log_z_of(self, run: Run) -> Floats:
         beliefs = run.probabilities()
@@ -93,7 +94,8 @@ class MeanFieldEngine(LoopyEngine):
             earlier = self._earlier(warm_start, findings).gathered(Run.log_beliefs, (self._everything.width,))
 
         def start(run: Run, cases: Ints) -> None:
-            logs = run.log_priors
+            # A fixed nudge keeps a symmetric model from resting on its saddle.
+            logs = run.log_priors + _NUDGE * (np.arange(run.log_priors.shape[1]) ** 2 * _GOLDEN % 1)
             if earlier is not None:
                 # The old beliefs may put nothing on the states that the new evidence allows.
                 logs = np.where(logs > -math.inf, np.nan_to_num(earlier[cases % len(earlier)], neginf=-60.0), logs)

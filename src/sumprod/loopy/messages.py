@@ -29,9 +29,6 @@ class Settings(NamedTuple):
     # Plain probabilities in a message or a belief must lie between these, or be exactly zero. Logs are held to them.
     least: Any
     most: Any
-    # The residual leaves out entries that stay beyond these.
-    faint: Any
-    certain: Any
 
 
 class Numbers(NamedTuple):
@@ -169,13 +166,15 @@ def _shape(arithmetic: Arithmetic, settings: Settings, logs: Floats) -> None:
 
 @helper
 def _measure(arithmetic: Arithmetic, settings: Settings, new: Floats, old: Floats, lanes: int, worst: Floats) -> None:
-    """The residual of an entry is its relative change, up to one."""
+    """The residual of an entry is its relative change, up to one. A log that is held at its limit has none."""
     for start in range(0, len(new), lanes):
         new_row, old_row = new[start:], old[start:]
         for lane in range(lanes):
             low, high = min(new_row[lane], old_row[lane]), max(new_row[lane], old_row[lane])
             change = min(high - low, arithmetic.real(1)) if arithmetic.in_logs else arithmetic.real(1) - low / high
-            counts = (high > low) & (high >= settings.faint) & (low <= settings.certain) & (change > worst[lane])
+            counts = (high > low) & (change > worst[lane])
+            if not arithmetic.scaled:
+                counts &= (high > settings.least) & (low < settings.most)
             worst[lane] = change if counts else worst[lane]
 
 

@@ -10,12 +10,13 @@ from sumprod.factors.forms import Form
 from sumprod.loopy.arithmetic import Arithmetic
 from sumprod.loopy.families import Families, Potentials
 from sumprod.loopy.layout import Layout, Schedule
-from sumprod.loopy.run import Loaded
+from sumprod.loopy.loading import Loaded
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import FactorGroup
 from sumprod.structure.incidence import Forests, Walk, breadth_first, colours, spanning_forests, wavefronts
 
 PARALLEL, COLOURS, ORDERED, FROM_ROOTS = "parallel", "colours", "ordered", "from roots"
+ORDERED_IN_FULL = "ordered, with every message sent"
 
 
 class Structure:
@@ -24,7 +25,7 @@ class Structure:
     def __init__(self, model: Graph, form_of: Callable[[FactorGroup], Form], order: Ints | None) -> None:
         self.families, self.order = Families(model, form_of), order
         self._schedules: dict[str, Schedule] = {PARALLEL: Schedule(None)}
-        self._layouts: dict[tuple[str, int, bool], Layout] = {}
+        self._layouts: dict[tuple[str, int, bool, bool], Layout] = {}
 
     @functools.cached_property
     def walk(self) -> Walk:
@@ -47,13 +48,16 @@ class Structure:
             else:
                 given = np.arange(len(self.families.sizes)) if self.order is None else self.order
                 order = self.walk.order if name == FROM_ROOTS else given
-                self._schedules[name] = Schedule(wavefronts(incidence, order), both_ways=True)
+                self._schedules[name] = Schedule(
+                    wavefronts(incidence, order), both_ways=True, sends_all=name == ORDERED_IN_FULL
+                )
         return self._schedules[name]
 
-    def layout(self, schedule: str, cases: int, ratios: bool) -> Layout:
-        key = (schedule, cases, ratios)
+    def layout(self, schedule: str, cases: int, ratios: bool, reweighted: bool) -> Layout:
+        key = (schedule, cases, ratios, reweighted)
         if key not in self._layouts:
-            self._layouts[key] = Layout(self.families, self.schedule(schedule), cases, ratios)
+            weights = self.forests.weights if reweighted else None
+            self._layouts[key] = Layout(self.families, self.schedule(schedule), cases, ratios, weights)
         return self._layouts[key]
 
     def sum_at_variables(self, values: Floats | None) -> Floats:
@@ -97,9 +101,8 @@ class Problem:
     def loaded(self, schedule: str, cases: int, kind: Arithmetic, reweighted: bool = False) -> Loaded:
         key = (schedule, cases, kind, reweighted)
         if key not in self._loaded:
-            layout = self.structure.layout(schedule, cases, ratios=not kind.averages)
-            weights = self.structure.forests.weights if reweighted else None
-            self._loaded[key] = Loaded(layout, self.potentials, kind, weights)
+            layout = self.structure.layout(schedule, cases, not kind.averages, reweighted)
+            self._loaded[key] = Loaded(layout, self.potentials, kind)
         return self._loaded[key]
 
     @functools.cached_property
@@ -119,7 +122,7 @@ class Problem:
 
     def bytes_shared(self) -> float:
         """About what the scopes and the parameters take, once laid out."""
-        return sum(24.0 * each.scopes.size for each in self.families.families) + sum(
+        return sum(56.0 * each.scopes.size for each in self.families.families) + sum(
             2.0 * each.logs.nbytes for each in self.potentials.parameters
         )
 

@@ -11,7 +11,6 @@ from sumprod.errors import QueryError
 from sumprod.loopy.arithmetic import Rule, arithmetic
 from sumprod.loopy.decoding import decode, repaired, score_bound
 from sumprod.loopy.engine import LoopyEngine, unambiguous_form
-from sumprod.loopy.ladder import Recipe
 from sumprod.loopy.moves import BlockMoves
 from sumprod.loopy.problem import FROM_ROOTS, ORDERED, Problem
 from sumprod.loopy.run import NEVER, Run, Tuning
@@ -66,9 +65,6 @@ class ReweightedEngine(LoopyEngine):
 
     def _form_of(self, rule: Rule) -> Any:
         return unambiguous_form
-
-    def _recipe(self, rule: Rule) -> Recipe:
-        return super()._recipe(rule)._replace(reweighted=True)
 
     def _log_z_of(self, run: Run) -> Floats:
         """The dual of bounding the entropy, in each forest, by its roots' and each factor's given its parent."""

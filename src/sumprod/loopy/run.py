@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints, aligned_empty, exp, log, log_sum, runs, starts_of
-from sumprod.loopy.arithmetic import Arithmetic, arithmetic
-from sumprod.loopy.families import Potentials
-from sumprod.loopy.layout import Layout, cell_places, interleaved
-from sumprod.loopy.messages import Numbers, Scratch, Settings, State
+from sumprod.algebra.arrays import Flags, Floats, Ints, aligned_empty, exp, log, log_sum, runs
+from sumprod.loopy.arithmetic import arithmetic
+from sumprod.loopy.layout import cell_places, interleaved
+from sumprod.loopy.loading import Loaded, castable, weighted_spread
+from sumprod.loopy.messages import Settings, State
 from sumprod.loopy.segments import Segments
 from sumprod.loopy.sweeps import PROGRESS, RUNNING, Goal, reparameterise, sweep
 from sumprod.runtime import progress as reports
@@ -23,69 +23,12 @@ _WHOLE = (0, 1)
 NEVER = Goal(-1.0, 1 << 62)
 # What a zero becomes in a message that starts a run, since other evidence may allow its state.
 _FAINTEST_START = 30.0
-# On models with zeros, messages may converge only by fading without end.
-_FAINT = 1e-12
 
 
 class Tuning(NamedTuple):
     damping: float = 0.0
     scale: float = 1.0
     offset: float = 0.0
-
-
-class Loaded:
-    """A layout with a model's numbers in one arithmetic. It is never changed, so runs share it."""
-
-    def __init__(self, layout: Layout, potentials: Potentials, kind: Arithmetic, weights: Floats | None) -> None:
-        self.layout, self.potentials, self.arithmetic, self.weights = layout, potentials, kind, weights
-        families, blocks = layout.families.families, layout.program.blocks.copy()
-        counts = [
-            len(each.logs) if weights is None else len(family.scopes)
-            for family, each in zip(families, potentials.parameters, strict=True)
-        ]
-        starts = starts_of(
-            np.array(
-                [count * each.logs.shape[1] for count, each in zip(counts, potentials.parameters, strict=True)], int
-            )
-        )
-        parameters, ordered = aligned_empty(int(starts[-1]), kind.real), [np.empty(0)]
-        self.parameter_rows = 0
-        for number, (family, placed) in enumerate(zip(families, layout.placed, strict=True)):
-            logs, own = potentials.parameters[number].logs, parameters[starts[number] : starts[number + 1]]
-            if weights is not None:
-                ordered.append(weights[family.first + placed.order])
-                logs = logs / weights[family.first : family.first + len(family.scopes), np.newaxis]
-            part, shared, columns = (
-                blocks[placed.first_block :][: len(placed.block_starts) - 1],
-                len(logs) == 1,
-                logs.shape[1],
-            )
-            part["parameters"] = starts[number] + (0 if shared else columns * placed.block_starts[:-1])
-            part["columns"], part["shared"] = columns, shared
-            if shared:
-                own[:] = logs[0]
-            else:
-                interleaved(placed, logs, own)
-            self.parameter_rows = max(self.parameter_rows, columns * int(part["count"].max()) * layout.cases)
-        if not kind.in_logs:
-            np.exp(parameters, out=parameters)
-        self.program = layout.program._replace(blocks=blocks)
-        self.numbers = Numbers(parameters, np.concatenate(ordered, dtype=kind.real), np.empty(0, kind.real))
-        self.log_range = log_range(layout.families.widest, potentials, kind, weights)
-        # With no zeros, a message spans no more than its table does.
-        reach = layout.families.most_neighbours * potentials.spread + self.log_range
-        self.guards = not kind.in_logs and (potentials.has_zeros or reach > math.log(kind.widest))
-
-    def scratch(self) -> Scratch:
-        real, layout = self.arithmetic.real, self.layout
-        rows, parameters = aligned_empty(layout.scratch_size, real), aligned_empty(self.parameter_rows, real)
-        return Scratch(rows, parameters, np.zeros(max(layout.lanes, layout.cases), real), np.full(2, -1))
-
-
-def log_range(widest_scope: int, potentials: Potentials, kind: Arithmetic, weights: Floats | None) -> float:
-    """How far from one, in logs, plain messages and beliefs may be, so that no rule can leave the range of floats."""
-    spread = potentials.spread / (1.0 if weights is None else weights.min(initial=1.0))
-    return (0.9 * math.log(kind.widest) - spread) / (2 * (widest_scope - 1))
 
 
 class Run:
@@ -121,7 +64,7 @@ class Run:
         too_wide = np.zeros(layout.cases, bool)
         if not kind.in_logs:
             too_wide |= ((np.abs(logs) > loaded.log_range) & np.isfinite(logs)).any(axis=0)
-        priors = (logs if kind.in_logs else exp(np.where(too_wide, 0, logs))).astype(kind.real).ravel()
+        priors = (castable(logs, kind) if kind.in_logs else exp(np.where(too_wide, 0, logs))).astype(kind.real).ravel()
         messages = aligned_empty(layout.message_count * layout.cases, kind.real)
         messages.fill(kind.unit)
         anchors = np.full(len(priors) * anchored, kind.one)
@@ -142,10 +85,14 @@ class Run:
             twin.state, twin.numbers = twin.state._replace(anchors=twin.state.anchors[:0]), self.loaded.numbers
         return twin
 
-    def resume(self) -> None:
-        """Let the cases that had stopped run again."""
-        self.progress["status"], self.progress["limit"] = RUNNING, 1 << 62
-        self.state.frozen[:], self.state.stopped[:] = 0, 0
+    def resume(self, cases: Flags | None = None) -> None:
+        """Let these cases, which had stopped, run again. By default all do, with no limit."""
+        if cases is None:
+            self.progress["limit"] = 1 << 62
+        self.progress["status"][slice(None) if cases is None else cases] = RUNNING
+        self.progress["marked_at"] = self.progress["sweeps"]
+        stopped = self.progress["status"] != RUNNING
+        self.state.frozen[:], self.state.stopped[:] = np.resize(stopped, len(self.state.frozen)), stopped.sum()
 
     @property
     def is_running(self) -> bool:
@@ -157,20 +104,15 @@ class Run:
 
         It is held at what all the model's numbers together could amount to, which no message on a forest passes.
         """
-        families, weights = self.layout.families, self.loaded.weights
-        spread = self.loaded.potentials.spread / (1.0 if weights is None else weights.min(initial=1.0))
+        families, spread = self.layout.families, weighted_spread(self.loaded.potentials, self.loaded.weights)
         priors = np.abs(self.log_priors).sum(axis=1, where=np.isfinite(self.log_priors)).max()
         return min(1e3 + families.count * spread + priors + np.log(families.sizes).sum(), float(self.arithmetic.widest))
 
     def settings(self, measures: bool = False, decides: bool = False) -> Settings:
         kind, (damping, scale, offset) = self.arithmetic, self.tuning
-        faint = _FAINT if self.loaded.potentials.has_zeros and not kind.averages else 0.0
-        logs = log(np.array([1 - damping, damping, faint]))
-        new_share, old_share, faint = exp(logs) if kind.scaled else logs
-        faint, certain = (logs[2], -logs[2]) if kind.in_logs else (faint, 1 / faint if faint else math.inf)
-        ends = np.array([-1, 1])
-        least, most = ends * self._largest_log if kind.in_logs else exp(ends * self.loaded.log_range)
-        numbers = map(kind.real, (new_share, old_share, scale, offset, least, most, faint, certain))
+        shares, ends = np.array([1 - damping, damping]), np.array([-1, 1])
+        limits = ends * self._largest_log if kind.in_logs else exp(ends * self.loaded.log_range)
+        numbers = map(kind.real, (*(shares if kind.scaled else log(shares)), scale, offset, *limits))
         return Settings(measures, decides, (scale, offset) != (1, 0), self.guards, *numbers)
 
     def collect(self) -> None:
@@ -237,6 +179,23 @@ class Run:
             spread[layout.state_slots[seconds]] = (logs[:, seconds] - logs[:, seconds - 1]).T
         return spread
 
+    def belief_gaps(self) -> Floats:
+        """For each case, how far an undamped sweep finds any factor's belief from those of its variables."""
+        after = self.fork()
+        after.resume()
+        after.tuning = self.tuning._replace(damping=0.0)
+        after.advance(1, NEVER, measures=False)
+        beliefs, gaps = self.log_beliefs(), np.zeros(self.layout.cases)
+        for number, family in enumerate(self.layout.families.families):
+            segments, factors = Segments(np.array(family.shape)), np.arange(len(family.scopes))
+            own = beliefs[:, self.segments.starts[family.scopes].repeat(family.shape, axis=1) + segments.places]
+            with np.errstate(invalid="ignore"):
+                change = np.moveaxis(after.log_messages(number, factors) - self.log_messages(number, factors), -1, 0)
+                moved = np.where(own > -np.inf, own + change, own).reshape(-1, own.shape[-1])
+            apart = segments.shares(segments.centred(moved)) - segments.shares(own.reshape(moved.shape))
+            gaps = np.maximum(gaps, np.nan_to_num(np.abs(apart), nan=1).reshape(len(gaps), -1).max(axis=1))
+        return gaps
+
     def set_beliefs(self, probabilities: Floats) -> None:
         """Start mean field from a row of probabilities for each case."""
         self.state.beliefs[:] = self._by_state_slots(probabilities)
@@ -298,7 +257,7 @@ class Run:
         layout, loaded, state = self.layout, self.loaded, self.state
         if self.arithmetic.precision != "float64":
             kind = arithmetic(self.arithmetic.rule, self.arithmetic.scaled, "float64")
-            loaded = Loaded(layout, loaded.potentials, kind, loaded.weights)
+            loaded = Loaded(layout, loaded.potentials, kind)
             state = State._make(array.astype(float) if array.dtype.kind == "f" else array for array in state)
         if probabilities is not None:
             state = state._replace(beliefs=self._by_state_slots(probabilities))

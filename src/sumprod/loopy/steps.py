@@ -8,13 +8,18 @@ from typing import Any
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, exp, finite_peak, starts_of
-from sumprod.errors import QueryError
+from sumprod.errors import QueryError, TooLargeError
 from sumprod.loopy.ladder import Solution
 from sumprod.loopy.run import Run
 from sumprod.loopy.sweeps import IMPOSSIBLE
-from sumprod.model.groups import FactorGroup, GroupMember
+from sumprod.model.groups import FactorGroup, GroupMember, cell_count
 from sumprod.model.results import Layout, Posterior, Report, table_over
 from sumprod.model.table import Table
+from sumprod.runtime.memory import describe_bytes
+
+_FEW_CELLS = 1 << 16
+# The arrays of that size that are alive at once.
+_COPIES = 3
 
 
 def _normalised(logs: Floats, axes: tuple[int, ...]) -> Floats:
@@ -24,37 +29,46 @@ def _normalised(logs: Floats, axes: tuple[int, ...]) -> Floats:
 
 
 class FactorBeliefs:
-    """Works out a group's beliefs when they are asked for: potential ** (1 / weight) times the cavities."""
+    """Works out factors' beliefs when they are asked for: potential ** (1 / weight) times the cavities."""
 
-    def __init__(self, solution: Solution) -> None:
-        self.solution = solution
+    def __init__(self, solution: Solution, max_memory: float) -> None:
+        self.solution, self.max_memory = solution, max_memory
         self._known: dict[int, Floats] = {}
 
-    def __call__(self, group: FactorGroup) -> Floats:
+    def __call__(self, group: FactorGroup) -> Any:
+        """What a `Posterior` indexes by case and by row. A large group works out only the rows that it is asked."""
         if group.position not in self._known:
-            read = functools.partial(self._of_run, group)
-            values = self.solution.gathered(read, (len(group), *group.numbers.shape))
-            values[self.solution.status == IMPOSSIBLE] = math.nan
-            self._known[group.position] = values
+            if len(self.solution.status) * cell_count(group) > _FEW_CELLS:
+                return _OnDemand(self, group)
+            self._known[group.position] = self.of_rows(group, slice(None))
         return self._known[group.position]
 
-    def _of_run(self, group: FactorGroup, run: Run) -> Floats:
-        problem, shape = self.solution.problem, group.numbers.shape
+    def of_rows(self, group: FactorGroup, rows: slice) -> Floats:
+        factors = np.arange(len(group))[rows]
+        needed = _COPIES * 8.0 * len(self.solution.status) * len(factors) * math.prod(map(float, group.shape))
+        if needed > self.max_memory:
+            raise TooLargeError(
+                f"{describe_bytes(needed)} of memory is needed for the beliefs of {group}, but max_memory is "
+                f"{describe_bytes(self.max_memory)}."
+            )
+        values = self.solution.gathered(functools.partial(self._of_run, group, factors), (len(factors), *group.shape))
+        values[self.solution.status == IMPOSSIBLE] = math.nan
+        return values
+
+    def _of_run(self, group: FactorGroup, factors: Ints, run: Run) -> Floats:
+        problem, shape, scopes = self.solution.problem, group.shape, group.scopes[factors]
         starts, beliefs = problem.model.variables.state_starts, run.log_beliefs()
-        logs = np.zeros((run.layout.cases, len(group), *shape))
+        logs = np.zeros((run.layout.cases, len(factors), *shape))
         sends = group.position in problem.families.places and not run.arithmetic.averages
         if sends:
             family, first = problem.families.places[group.position]
-            factors = first + np.arange(len(group))
-            messages = np.moveaxis(run.log_messages(family, factors), -1, 0)
-            weights = (
-                np.ones(1)
-                if run.loaded.weights is None
-                else run.loaded.weights[problem.families.families[family].first + factors]
-            )
-            logs += group.numbers.log_potentials() / weights.reshape(-1, *[1] * len(shape))
+            messages = np.moveaxis(run.log_messages(family, first + factors), -1, 0)
+            logs += (group.numbers_of(int(factors[0])) if len(factors) == 1 else group.numbers).log_potentials()
+            if run.loaded.weights is not None:
+                weights = run.loaded.weights[problem.families.families[family].first + first + factors]
+                logs /= weights.reshape(-1, *[1] * len(shape))
         for position, row in enumerate(starts_of(np.array(shape, int))[:-1]):
-            cavities = beliefs[:, starts[group.scopes[:, position, np.newaxis]] + np.arange(shape[position])]
+            cavities = beliefs[:, starts[scopes[:, position, np.newaxis]] + np.arange(shape[position])]
             if sends:
                 with np.errstate(invalid="ignore"):
                     cavities = np.where(
@@ -62,6 +76,17 @@ class FactorBeliefs:
                     )
             logs += np.expand_dims(cavities, tuple(2 + axis for axis in range(len(shape)) if axis != position))
         return _normalised(logs, tuple(range(2, logs.ndim)))
+
+
+class _OnDemand:
+    def __init__(self, beliefs: FactorBeliefs, group: FactorGroup) -> None:
+        self.beliefs, self.group = beliefs, group
+
+    def __getitem__(self, key: tuple[Any, int | slice]) -> Floats:
+        case, row = key
+        if isinstance(row, slice):
+            return self.beliefs.of_rows(self.group, row)[case]
+        return self.beliefs.of_rows(self.group, slice(row, row + 1))[case, 0]
 
 
 class Step:
@@ -77,7 +102,10 @@ class Step:
         The solver that did this round.
     """
 
-    def __init__(self, solution: Solution, layout: Layout, report: Report, log_z_of: Callable[[Run], Floats]) -> None:
+    def __init__(
+        self, solution: Solution, layout: Layout, report: Report, log_z_of: Callable[[Run], Floats], max_memory: float
+    ) -> None:
+        self._factor_beliefs = FactorBeliefs(solution, max_memory)
         self._solution, self._run, self._layout, self._log_z_of = solution, solution.parts[0][0], layout, log_z_of
         self._report = report._replace(
             **{name: value.item() for name, value in report._asdict().items() if isinstance(value, np.ndarray)}
@@ -88,7 +116,7 @@ class Step:
     def beliefs(self) -> Posterior:
         """Each variable's belief, and through `.factor` each factor's. It can be a `warm_start`."""
         values, log_z = self._run.probabilities(), self._log_z_of(self._run)
-        return Posterior(self._layout, values, log_z, False, self._report, FactorBeliefs(self._solution))
+        return Posterior(self._layout, values, log_z, False, self._report, self._factor_beliefs)
 
     @property
     def free_energy(self) -> float:

@@ -25,7 +25,7 @@ PROGRESS = np.dtype(
     ]
 )
 # A residual has improved once it is this fraction of the mark.
-_IMPROVEMENT = 0.7
+IMPROVEMENT = 0.7
 
 
 class Goal(NamedTuple):
@@ -44,7 +44,7 @@ def _move_anchors(state: State, entry: Any, goal: Goal) -> None:
     waited = entry["sweeps"] - entry["marked_at"]
     if waited == 1:
         entry["mark"] = entry["residual"]
-    if waited >= goal.patience or entry["residual"] < _IMPROVEMENT * entry["mark"]:
+    if waited >= goal.patience or entry["residual"] < IMPROVEMENT * entry["mark"]:
         entry["marked_at"] = entry["sweeps"]
         for cell in range(len(state.anchors)):
             state.anchors[cell] = state.beliefs[cell]
@@ -63,7 +63,7 @@ def _judge(state: State, worst: Floats, progress: Records, goal: Goal) -> None:
         entry["sweeps"], entry["residual"] = entry["sweeps"] + 1, residual
         if len(state.anchors):
             _move_anchors(state, entry, goal)
-        elif residual <= _IMPROVEMENT * entry["mark"]:
+        elif residual <= IMPROVEMENT * entry["mark"]:
             entry["mark"], entry["marked_at"] = residual, entry["sweeps"]
         if residual == math.inf:
             entry["status"] = OUT_OF_RANGE
