@@ -28,7 +28,7 @@ from sumprod.model.variables import Selection
 
 SCHEDULES = ("parallel", "sequential")
 # By default a case may take this many estimated nanoseconds, within these numbers of sweeps.
-_DEFAULT_TIME, _LEAST_SWEEPS, _MOST_SWEEPS = 1.5e10, 1000, 1_000_000
+_DEFAULT_TIME, _LEAST_SWEEPS, _MOST_SWEEPS = 2e10, 1000, 1_000_000
 _CELL_TIME, _TASK_TIME = 1.5, 600.0
 _PATIENCE, _DAMPING = 100, 0.5
 # A sequential sweep works a factor out once for each of its variables, which is slow for wider ones than these.
