@@ -86,12 +86,13 @@ def checked_form(kind: Kind, shape: tuple[int, ...], count: int, owner: str) -> 
     if not isinstance(kind, Kind):
         raise ModelError(f"The kind of {owner} must be one such as sp.factors.Potts(1.0), not {kind!r}.")
     try:
-        return _checked(kind.form(shape), shape, count)
+        return checked_copy(kind.form(shape), shape, count)
     except ModelError as error:
         raise ModelError(f"{type(kind).__name__} cannot be used for {owner}. {error}") from None
 
 
-def _checked(form: Form, shape: tuple[int, ...], count: int) -> Form:
+def checked_copy(form: Form, shape: tuple[int, ...], count: int) -> Form:
+    """A read-only copy of the form of `count` factors of one shape, in which all that kernels trust holds."""
     if not isinstance(form, Form):
         raise ModelError(f"Its form is a {type(form).__name__}. Return sp.factors.table, band or chain.")
     values = frozen(real_array(form.values if isinstance(form, Tables) else form.logs, "Its form"))

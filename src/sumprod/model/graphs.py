@@ -67,6 +67,10 @@ class Graph:
         """The title, comment and position of a variable, or of the model itself."""
         return self._info.get(None if variable is None else self.variables.find(variable), Info())
 
+    def info_by_id(self) -> dict[int | None, Info]:
+        """All the `info` that was set, by each variable's id. The model's own is under None."""
+        return self._info.copy()
+
     def set_info(
         self,
         variable: Variable | None = None,
@@ -343,9 +347,13 @@ class MarkovNetwork(FactorGraph):
             raise ModelError(f"An edge cannot join {self.variables[variable]!r} to itself.")
         self._bare_edges.append(ids)
 
+    def bare_edge_ids(self) -> Ints:
+        """The edges that were added with no potential, as they were given: a row of two ids each."""
+        return np.concatenate([np.empty((0, 2), np.int64), *self._bare_edges])
+
     def edge_ids(self) -> Ints:
         """Each edge once, as a row of two ids with the lesser first."""
-        pairs = [np.empty((0, 2), np.int64), *self._bare_edges]
+        pairs = [self.bare_edge_ids()]
         for group in self._groups:
             pairs += [group.scopes[:, ends] for ends in itertools.combinations(range(group.scopes.shape[1]), 2)]
         ends = np.sort(np.concatenate(pairs), axis=1)

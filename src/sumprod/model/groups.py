@@ -1,5 +1,6 @@
 """Factor groups, which are also the handles that users hold."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -157,6 +158,8 @@ def scope_shape(scopes: Ints, variables: Variables, owner: str) -> tuple[int, ..
     """Check the scopes of a group, of any length, and give the number of states at each place."""
     first = scopes[0].tolist()
     shape = tuple(map(variables.count_of, first))
+    if len(scopes) > 1000 and len(shape) < 5 and _columns_fit(scopes, shape, variables.counts):
+        return shape
     if len(scopes) > 1 or len(set(first)) < len(first):
         ordered = np.sort(scopes, axis=1)
         for row, column in np.argwhere(ordered[:, 1:] == ordered[:, :-1])[:1]:
@@ -169,6 +172,15 @@ def scope_shape(scopes: Ints, variables: Variables, owner: str) -> tuple[int, ..
                 f"{variables[usual]!r} has {shape[column]}. Add factors of different shapes separately."
             )
     return shape
+
+
+def _columns_fit(scopes: Ints, shape: tuple[int, ...], counts: Ints) -> bool:
+    """Pass many short scopes a column at a time, which is far quicker than sorting each row."""
+    if any((one == other).any() for one, other in itertools.combinations(scopes.T, 2)):
+        return False
+    if len(counts) < 4 * scopes.size and counts.min() == counts.max():
+        return True
+    return all((counts[column] == count).all() for column, count in zip(scopes.T, shape, strict=True))
 
 
 def grid_edges(ids: Ints) -> Ints:
