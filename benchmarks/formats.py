@@ -1,5 +1,6 @@
 """Reading the 20 Bayesian networks as XMLBIF, Hugin NET and XDSL, beside pyAgrum."""
 
+import gc
 import tempfile
 from pathlib import Path
 
@@ -14,7 +15,7 @@ SUFFIXES = {"XMLBIF": ".bifxml", "Hugin NET": ".net", "XDSL": ".xdsl"}
 
 
 def our_entries(net):
-    """Every entry, sorted, since pyAgrum has its own order of axes and sees ids in place of some names."""
+    """Every entry, sorted, since pyAgrum takes the parents of an XDSL table in the wrong order."""
     return np.sort(np.concatenate([net.table(name) for name in net.variables], axis=None))
 
 
@@ -23,8 +24,11 @@ def their_entries(network):
 
 
 def reading():
+    rows = networks()
+    # Otherwise the first full collection in each forked process copies this one's heap, within the timing.
+    gc.freeze()
     for title, suffix in SUFFIXES.items():
-        rows, ratios = networks(), []
+        ratios = []
         print_head(f"Reading {title}", ["Network", "sumprod ms", "pyAgrum ms", "Ratio", "Difference"])
         with tempfile.TemporaryDirectory() as folder:
             for name, net, *_ in rows:

@@ -37,12 +37,12 @@ def round_trip(net, path):
     return sp.read(path)
 
 
-def awkward_network(names=NAMES):
+def awkward_network():
     net, generator = sp.BayesianNetwork("a <b> & 비"), np.random.default_rng(0)
     net.set_info(title="unknown", comment="one\ntwo \\n", position=(1, 2))
-    for place, name in enumerate(names):
-        states = [name, names[place - 1], ""]
-        net.add(name, states, names[place - 1 : place], generator.dirichlet([1, 1, 1], size=(3,) * (place > 0)))
+    for place, name in enumerate(NAMES):
+        states = [name, NAMES[place - 1], ""]
+        net.add(name, states, NAMES[place - 1 : place], generator.dirichlet([1, 1, 1], size=(3,) * (place > 0)))
         if place % 2:
             net.set_info(name, title=f"{name}", comment=f" {name}\n", position=(place / 3, -place))
     net.add("age", sp.Intervals([-math.inf, 0.1, 30, math.inf]), table=[0.4, 0.6, 5e-324])
@@ -78,10 +78,8 @@ def test_agrum_reads_what_we_write(gum, crop, tmp_path, suffix):
     path = tmp_path / f"model{suffix}"
     sp.write(crop, path)
     assert_agrees_with_agrum(crop, gum.loadBN(str(path)), 1e-7)
-    # In a NET file it cannot tell one Korean state from another.
-    names = NAMES[1:] if suffix == ".net" else NAMES
-    sp.write(awkward_network(names), path)
-    assert gum.loadBN(str(path)).sizeArcs() == len(names) - 1
+    sp.write(awkward_network(), path)
+    assert gum.loadBN(str(path)).sizeArcs() == len(NAMES) - 1
 
 
 def test_we_read_what_agrum_writes(gum, path):
@@ -175,6 +173,9 @@ def assert_agrees_with_pgmpy(path):
 
 @pytest.mark.parametrize("suffix", [".xmlbif", ".xdsl"])
 def test_pgmpy_reads_what_we_write(crop, tmp_path, suffix):
+    sp.write(crop, tmp_path / f"model{suffix}")
+    assert_agrees_with_pgmpy(tmp_path / f"model{suffix}")
+    crop.set_info("crop", comment="yield = soil + sun")
     sp.write(crop, tmp_path / f"model{suffix}")
     assert_agrees_with_pgmpy(tmp_path / f"model{suffix}")
 

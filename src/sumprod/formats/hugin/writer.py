@@ -1,6 +1,7 @@
 """From a Bayesian network to Hugin's NET language."""
 
 import math
+import re
 from collections.abc import Iterator
 
 from sumprod.algebra.arrays import Floats
@@ -10,6 +11,7 @@ from sumprod.formats.nodes import families_to_write, network_to_write
 from sumprod.formats.numbers import render_rows, render_tuple
 from sumprod.model.graphs import Graph
 
+_BEYOND_ASCII = re.compile(rb"[\x80-\xff]")
 # No node may be called by a word that Hugin, pyAgrum or pgmpy takes as its own.
 _KEYWORDS = {
     *("net", "class", "instance", "inputs", "outputs", "node", "potential", "temporal"),
@@ -28,7 +30,7 @@ def render(model: Graph) -> Iterator[str]:
     for variable, own_id in enumerate(ids):
         meant = labels_of(model, variable)
         label = meant.title or (None if own_id == meant.name else meant.name)
-        states = distinct(meant.states, lambda state: _fit(state) or "_")
+        states = _fit_states(meant.states)
         # pyAgrum cannot read an infinite edge, so that is left to the note.
         edges = meant.edges if meant.edges and all(map(math.isfinite, meant.edges)) else None
         written = Labels(own_id, states, _fit(label), _fit(meant.comment), whole_position(meant.position), edges)
@@ -48,6 +50,14 @@ def render(model: Graph) -> Iterator[str]:
 
 def _fit(text: str | None) -> str | None:
     return fit_string(text) if text else None
+
+
+def _fit_states(names: tuple[str, ...]) -> tuple[str, ...]:
+    """pyAgrum sees all bytes beyond ASCII as alike, and refuses two states that it cannot tell apart."""
+    states = distinct(names, lambda name: _fit(name) or "_")
+    if len({_BEYOND_ASCII.sub(b"?", state.encode()) for state in states}) == len(states):
+        return states
+    return tuple(f"{number}: {state}" for number, state in enumerate(states, 1))
 
 
 def _fields(first: dict[str, str | None], written: Labels, meant: Labels) -> str:

@@ -1,5 +1,6 @@
 """From a Bayesian network to XMLBIF 0.3."""
 
+import re
 from collections.abc import Iterator
 
 from sumprod.formats.labels import NO_NAME, NOTE, Labels, distinct, labels_of, network_name, render_note
@@ -7,6 +8,8 @@ from sumprod.formats.markup import DECLARATION, escaped, fit_text
 from sumprod.formats.nodes import families_to_write, network_to_write
 from sumprod.formats.numbers import render_rows, render_tuple
 from sumprod.model.graphs import Graph
+
+_SPACED_EQUALS = re.compile("(?<! ) *+= *+")
 
 
 def render(model: Graph) -> Iterator[str]:
@@ -36,13 +39,15 @@ def _fit_name(name: str) -> str:
 
 
 def _properties(meant: Labels, name: str | None, states: tuple[str, ...], indent: str) -> str:
-    title, comment = (None if text is None else fit_text(text) for text in (meant.title, meant.comment))
+    # pgmpy cannot read a property that holds a second " = ".
+    title, comment = (text and _SPACED_EQUALS.sub("=", fit_text(text)) for text in (meant.title, meant.comment))
+    note = render_note(Labels(name, states, title, comment, meant.position, meant.edges), meant)
     values = {
         "title": title,
         "comment": comment,
         "position": None if meant.position is None else render_tuple(meant.position),
         "intervals": None if meant.edges is None else render_tuple(meant.edges),
-        NOTE: render_note(Labels(name, states, title, comment, meant.position, meant.edges), meant),
+        NOTE: note and note.replace("=", "\\u003d"),
     }
     given = {key: value for key, value in values.items() if value is not None}
     return "".join(f"{indent}<PROPERTY>{key} = {escaped(value)}</PROPERTY>\n" for key, value in given.items())
