@@ -1,6 +1,5 @@
 """From a Bayesian network to XMLBIF 0.3."""
 
-import re
 from collections.abc import Iterator
 
 from sumprod.formats.labels import NO_NAME, NOTE, Labels, distinct, labels_of, network_name, render_note
@@ -9,7 +8,7 @@ from sumprod.formats.nodes import families_to_write, network_to_write
 from sumprod.formats.numbers import render_rows, render_tuple
 from sumprod.model.graphs import Graph
 
-_SPACED_EQUALS = re.compile("(?<! ) *+= *+")
+_WIDE_EQUALS = "\N{FULLWIDTH EQUALS SIGN}"
 
 
 def render(model: Graph) -> Iterator[str]:
@@ -39,8 +38,8 @@ def _fit_name(name: str) -> str:
 
 
 def _properties(meant: Labels, name: str | None, states: tuple[str, ...], indent: str) -> str:
-    # pgmpy cannot read a property that holds a second " = ".
-    title, comment = (text and _SPACED_EQUALS.sub("=", fit_text(text)) for text in (meant.title, meant.comment))
+    # pgmpy cannot read a property that holds a second equals sign.
+    title, comment = (text and fit_text(text).replace("=", _WIDE_EQUALS) for text in (meant.title, meant.comment))
     note = render_note(Labels(name, states, title, comment, meant.position, meant.edges), meant)
     values = {
         "title": title,
