@@ -90,7 +90,6 @@ def write(model: Graph, path: PathLike) -> None:
     [0.8, 0.2]
     """
     _check_model(model, "write(model, path)")
-    model.check()
     path = as_path(path)
     found = format_of(path)
     writer = importlib.import_module(found.writer)
@@ -98,6 +97,7 @@ def write(model: Graph, path: PathLike) -> None:
         with writing(path) as file:
             writer.write(model, file)
     else:
+        model.check()
         save(path, writer.render(model))
 
 

@@ -138,13 +138,12 @@ def test_a_dict_is_not_taken_for_its_keys(engine):
             query({"flag": "TRUE"})
 
 
-def test_an_integer_that_spells_another_variables_name_is_refused():
+def test_an_integer_is_an_id_even_where_it_spells_a_name():
     graph = sp.FactorGraph()
     for name in (1, 2, 3):
         graph.add_variable(name, 2)
     engine = sp.infer(graph)
-    with pytest.raises(sp.UnknownNameError, match="as an id it means '2', but another variable is called '1'"):
-        engine.marginals({1: 0})
+    assert engine.marginals({1: 0})["2"]["0"] == 1
     assert engine.marginals(sp.Evidence({"1": 0}).observe(np.array([1]), 1))[["1", "2"]].tolist() == [[1, 0], [0, 1]]
 
 

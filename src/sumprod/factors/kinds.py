@@ -42,7 +42,7 @@ def _brief(value: object) -> object:
 
 def table(shape: tuple[int, ...], logs: ArrayLike) -> Tables:
     """A kind's form from its log table, or from one for each factor."""
-    values = real_array(logs, "The log table")
+    values, shape = real_array(logs, "The log table"), tuple(shape)
     if shape not in (values.shape, values.shape[1:]):
         raise ModelError(f"The log table has shape {values.shape}, but the scope needs {shape}.")
     return Tables(values.reshape(-1, *shape), logs=True)

@@ -30,8 +30,7 @@ def outline_of(model: Graph) -> Hypergraph:
     """
     check_model(model)
     graph = hypergraph_of(model)._replace(sizes=np.full(len(model.variables), 2, np.int32))
-    if isinstance(model, MarkovNetwork) and model._bare_edges:
-        edges = np.concatenate(model._bare_edges)
+    if isinstance(model, MarkovNetwork) and len(edges := model.bare_edge_ids()):
         lengths = np.append(np.diff(graph.starts), np.full(len(edges), 2))
         return with_scopes(graph, lengths, np.append(graph.members, edges))
     return graph
