@@ -1,5 +1,6 @@
 """The exact engine: each query as a question for the solver."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -8,10 +9,13 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, exp
 from sumprod.algebra.semirings import LOG_FORM, LOG_MAX_PRODUCT, SUM_PRODUCT, Semiring
-from sumprod.errors import QueryError, TooLargeError
+from sumprod.errors import TooLargeError
+from sumprod.exact.gradients import gradients_of
+from sumprod.exact.marginal_map import best_of_sums
 from sumprod.exact.passes import Workspace
 from sumprod.exact.penalties import CarefulEngine, careful
 from sumprod.exact.planning import MARGINALS, NOTHING, TRACE, Blueprint, Plan, Planner, Question
+from sumprod.exact.ranking import ranked
 from sumprod.exact.runner import Runner
 from sumprod.exact.solver import ALL, Solver
 from sumprod.exact.tracing import sample_forwards, trace_back
@@ -119,12 +123,6 @@ class ExactEngine(CarefulEngine):
         self._solver = Solver(self._model, self._planner, self.max_memory)
         self._sums = self._solver.usable(SUM_PRODUCT)
         self._is_moderate, self._known_levels = self._solver.tables.is_moderate, None
-
-    def _one_case(self, evidence: EvidenceLike, query: str) -> Findings:
-        findings = self._encode(evidence)
-        if findings.batched:
-            raise QueryError(f"{query} takes one case, not a batch.")
-        return findings
 
     def _prunes(self, semiring: Semiring, question: Question) -> bool:
         """Whether variables that no finding or target descends from sum to one, and so may be left out."""
@@ -248,6 +246,51 @@ class ExactEngine(CarefulEngine):
             else:
                 totals[rows] = _find_best(runner, findings.of_cases(rows), room, states[rows])
         return Answer(states, totals, _REPORT)
+
+    @careful()
+    def _marginal_map(self, findings: Findings, scope: Ints) -> Answer:
+        cases, question = len(findings.observed), Question(scope)
+        states, totals = np.zeros((cases, len(scope)), np.int32), np.full(cases, -math.inf)
+        engine_of = functools.partial(ExactEngine, max_memory=self.max_memory)
+        for case in range(cases):
+            one = findings.of_cases(slice(case, case + 1))
+            fit = self._solver.fit(SUM_PRODUCT, one, question, self._prunes(SUM_PRODUCT, question))
+            if fit is not None:
+                states[case], totals[case] = best_of_sums(
+                    fit, self._solver.tables, one, scope, engine_of, self._reserve
+                )
+        return Answer(states, totals, _REPORT)
+
+    @careful(scores=True)
+    def _rank(self, findings: Findings, states: Ints) -> Answer:
+        scores = np.full(states.shape[:2], -math.inf)
+        for case in range(len(scores)):
+            found = ranked(self, findings.of_cases(slice(case, case + 1)))
+            for place, (best, score) in zip(range(scores.shape[1]), found, strict=False):
+                states[case, place], scores[case, place] = best, score
+                progress.report("Ranking assignments", (case * scores.shape[1] + place + 1) / scores.size)
+        return Answer(scores, scores[:, 0].copy(), _REPORT)
+
+    def _gradients(self, findings: Findings) -> Answer:
+        if not self._is_moderate:
+            self._joint(findings, NOTHING)  # Refuses a penalty that swamps the rest.
+        return self._gradients_in(self._sums, findings)
+
+    def _gradients_in(self, semiring: Semiring, findings: Findings) -> Answer:
+        solver, cases = self._solver, len(findings.observed)
+        runner = solver.general_for_gradients if semiring.scaled else None
+        if runner is None:
+            # With no state dropped for its zeros, no case is found impossible before it is run.
+            fit = solver.fit(semiring, findings, solver.gradients, prunes=False)
+            assert fit is not None
+            blueprint = self._planner.blueprint(fit, solver.gradients, self._planner.ordering(fit, runs=cases))
+        else:
+            blueprint = runner.blueprint
+        self._room(blueprint, cases + 1, int(blueprint.first_columns[-1]))
+        values, totals = gradients_of(runner or solver.runner(semiring, blueprint), solver.tables, findings)
+        if semiring.scaled and math.isnan(totals.sum()):
+            return self._gradients_in(LOG_FORM[semiring], findings)
+        return Answer(values, totals, _REPORT)
 
     @careful()
     def _sample(self, findings: Findings, count: int, generator: "np.random.Generator") -> Answer:

@@ -13,7 +13,7 @@ from sumprod.exact.flat import encoded
 from sumprod.exact.penalties import CarefulEngine, careful, shares
 from sumprod.model.engine import Answer
 from sumprod.model.evidence import UNOBSERVED, Findings
-from sumprod.model.groups import FactorGroup
+from sumprod.model.groups import FactorGroup, cell_count
 from sumprod.model.results import Layout, Report
 
 _REPORT = Report("enumerate", exact=True)
@@ -118,6 +118,40 @@ class EnumerationEngine(CarefulEngine):
         for case, (states, scores) in enumerate(self._each_case(findings)):
             best[case], totals[case] = states[:, scores.argmax()], scores.max()
         return Answer(best, totals, _REPORT)
+
+    @careful()
+    def _marginal_map(self, findings: Findings, scope: Ints) -> Answer:
+        cases = len(findings.observed)
+        best, totals = np.empty((cases, len(scope)), np.int32), np.empty(cases)
+        for case, (states, scores) in enumerate(self._each_case(findings)):
+            places, size = self._cells(scope[findings.observed[case, scope] == UNOBSERVED], states)
+            sums = np.full(size, -math.inf)
+            np.logaddexp.at(sums, places, scores)
+            best[case], totals[case] = states[scope, np.argmax(places == sums.argmax())], sums.max()
+        return Answer(best, totals, _REPORT)
+
+    @careful(scores=True)
+    def _rank(self, findings: Findings, best: Ints) -> Answer:
+        best_scores = np.full(best.shape[:2], -math.inf)
+        for case, (states, scores) in enumerate(self._each_case(findings)):
+            order = np.argsort(-scores, kind="stable")[: best.shape[1]]
+            best[case, : len(order)], best_scores[case, : len(order)] = states.T[order], scores[order]
+        return Answer(best_scores, best_scores[:, 0].copy(), _REPORT)
+
+    def _gradients(self, findings: Findings) -> Answer:
+        scopes = [scope for group in self._model.factors for scope in group.scopes]
+        cases, width = len(findings.observed), sum(map(cell_count, self._model.factors))
+        self._reserve(8.0 * cases * width, "the derivatives")
+        logs, totals = np.full((cases, width), -math.inf), self._log_z(findings).total
+        for case in np.flatnonzero(totals > -math.inf).tolist():
+            states, start = self._assignments(findings, case), 0
+            for factor, scope in enumerate(scopes):
+                terms = enumerate(self._terms(findings, case, states, LOG_SUM_PRODUCT))
+                others = sum((term for number, term in terms if number != factor), np.zeros(states.shape[1]))
+                places, size = self._cells(scope, states)
+                np.logaddexp.at(logs[case], start + places, others - totals[case])
+                start += size
+        return Answer(exp(logs), totals, _REPORT)
 
     @careful()
     def _sample(self, findings: Findings, count: int, generator: "np.random.Generator") -> Answer:

@@ -85,7 +85,7 @@ class FlatTables:
         if semiring.scaled:
             return self._scaled
         if semiring.logs:
-            return Values(encoded(semiring, self._logs), self._unscaled)
+            return Values(encoded(semiring, self.logs), self._unscaled)
         return Values(encoded(semiring, self.potentials), self._unscaled)
 
     @property
@@ -111,7 +111,8 @@ class FlatTables:
         return ~np.logical_and.reduceat(self.possible, self.starts[:-1])
 
     @functools.cached_property
-    def _logs(self) -> Floats:
+    def logs(self) -> Floats:
+        """The log of each entry."""
         if self._in_logs is None:
             return log(self._given)
         logs = self._given.copy()

@@ -96,6 +96,15 @@ class CarefulEngine(Engine):
     def _take_new_numbers(self) -> None:
         self._known_levels = None
 
+    def _top_k(self, findings: Findings, count: int) -> tuple[Answer, Ints]:
+        cases, variables = findings.observed.shape
+        states = np.zeros((cases, count, variables), np.int32)
+        return self._rank(findings, states), states
+
+    def _rank(self, findings: Findings, states: Ints, /) -> Answer:
+        """Write the best assignments into `states`. The values are their log scores, so that offsets reach them."""
+        raise NotImplementedError
+
     def _level(self) -> tuple[Self, _Levels]:
         if self._known_levels is None:
             levels, changed = _Levels(), {}

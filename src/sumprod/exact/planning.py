@@ -35,6 +35,7 @@ class Question(NamedTuple):
     factors: Ints = NOTHING
     probe: Ints | None = None  # Any variables, whose joint belief is wanted.
     trace: bool = False  # States will be chosen after the pass to the root.
+    gradients: bool = False  # The factors' gradients will be read, so cells that are zero matter too.
 
 
 MARGINALS = Question()

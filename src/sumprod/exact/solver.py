@@ -100,6 +100,20 @@ class Solver:
             self._general[key] = None if blueprint is None else twin or self.runner(semiring, blueprint)
         return self._general[key]
 
+    @functools.cached_property
+    def gradients(self) -> Question:
+        """The question whose run leaves the gradient of every factor in the workspace."""
+        return Question(NOTHING, np.arange(len(self.tables.table_of)), gradients=True)
+
+    @functools.cached_property
+    def general_for_gradients(self) -> Runner | None:
+        """The runner for `gradients` in plain sums under any evidence, if it is the quicker way."""
+        planner = self.planner
+        if self.general_blueprint(False, False) is None:
+            return None
+        blueprint = planner.blueprint(planner.whole, self.gradients, planner.general_ordering)
+        return self.runner(SUM_PRODUCT, blueprint) if blueprint.memory <= self._max_memory else None
+
     def _consider_compressing(self, cases: int) -> None:
         spent = self._time_spent or 0.0
         spent += (cases - 1) * self._planning_time
@@ -132,7 +146,7 @@ class Solver:
             children = whole.graph.members[whole.graph.starts[question.factors + 1] - 1]
             parts = (question.targets, children, question.probe, findings.weighed)
             asked = np.concatenate([part for part in parts if part is not None], dtype=np.int64)
-        zeros = self._zeros if semiring.cache_name else NO_ZEROS
+        zeros = self._zeros if semiring.cache_name and not question.gradients else NO_ZEROS
         fit = fit_to(whole, findings.observed, zeros, self.family_of if prunes else NOTHING, asked)
         return None if fit is None else self.planner.probed(fit, question)
 

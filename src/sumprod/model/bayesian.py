@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from sumprod.algebra.arrays import Ints, frozen, log_sum, starts_of
 from sumprod.errors import ModelError, listing
 from sumprod.factors.forms import Chain, Form
-from sumprod.factors.kinds import Kind, checked_form
+from sumprod.factors.kinds import Kind, checked_form, of_rows
 from sumprod.factors.tables import Tables, checked_tables, rescale_rows
+from sumprod.model.evidence import UNOBSERVED, encode
 from sumprod.model.graphs import FactorGraph, Graph, table_or_kind
 from sumprod.model.groups import MAX_SCOPE, Factor, FactorGroup, GroupMember, RaggedGroup, scope_shape, table_shape
 from sumprod.model.states import StatesLike, as_states
@@ -147,6 +148,50 @@ class BayesianNetwork(Graph):
         group = self._groups[position]
         return group[row] if group.bulk else group
 
+    def do(self, interventions: Mapping[Any, Any]) -> Self:
+        """The network after an intervention: each given variable loses its parents and is set to a state.
+
+        States are matched as evidence is. `{state: probability}` in place of a state sets a distribution, in which
+        the states that are left out have probability zero. This network is not changed.
+
+        Examples
+        --------
+        >>> net = BayesianNetwork()
+        >>> _ = net.add("rain", ["no", "yes"], table=[0.8, 0.2])
+        >>> _ = net.add("wet", ["no", "yes"], parents=["rain"], table=[[0.9, 0.1], [0.2, 0.8]])
+        >>> hosed = net.do({"wet": "yes"})
+        >>> hosed.parents("wet"), hosed.table("wet").tolist()
+        ([], [0.0, 1.0])
+        """
+        tables, twin = self._intervened_tables(interventions), self.copy()
+        twin._groups, twin._group_names = [], {}
+        is_set = np.zeros(len(self.variables), bool)
+        is_set[list(tables)] = True
+
+        def add_root(child: int) -> None:
+            name = self.variables[child]
+            # A bulk group may have been given a variable's name.
+            is_taken = name in self._group_names and self._groups[self._group_names[name]].bulk
+            twin.add_checked(
+                frozen(np.array([[child]], np.int32)), tables.pop(child), None if is_taken else name, False
+            )
+
+        # Each group keeps its position, so that the handles of those that are untouched still hold.
+        for group in self._groups:
+            rows = np.flatnonzero(~is_set[group.scopes[:, -1]])
+            if len(rows) == len(group):
+                twin.add_checked(group.scopes, group.stated, group.name, group.bulk, group.kind)
+            elif len(rows):
+                form = None if group.stated is None else of_rows(group.stated, rows)
+                # A kind with parameters for each row no longer describes the rows that are left.
+                kind = group.kind if form is group.stated else None
+                twin.add_checked(frozen(group.scopes[rows]), form, group.name, True, kind)
+            else:
+                add_root(int(group.scopes[0, -1]))
+        for child in sorted(tables):
+            add_root(child)
+        return twin
+
     def topological_order(self) -> Ints:
         """The ids of all variables, each after its parents. Raises on a directed cycle."""
         if self._order is None or len(self._order) != len(self.variables):
@@ -186,6 +231,33 @@ class BayesianNetwork(Graph):
             for parent, each, place in zip(parents.tolist(), states, places, strict=True)
         ]
         return f"{child!r} given {', '.join(given)}" if given else repr(child)
+
+    def _intervened_tables(self, interventions: Mapping[Any, Any]) -> dict[int, Tables | None]:
+        """The table of each variable that an intervention sets."""
+        if not isinstance(interventions, Mapping):
+            raise ModelError(f"do takes a dict such as {{'wet': 'yes'}}, not a {type(interventions).__name__}.")
+        variables = self.variables
+        fixed = {name: given for name, given in interventions.items() if not isinstance(given, Mapping)}
+        findings = encode(fixed, variables, np.full((1, len(variables)), UNOBSERVED, np.int32))
+        if findings.batched:
+            raise ModelError("do takes one state for each variable, not a batch.")
+        rows: dict[int, Any] = {}
+        for child in np.flatnonzero(findings.observed[0] != UNOBSERVED).tolist():
+            rows[child] = np.arange(variables.count_of(child)) == findings.observed[0, child]
+        for name, given in interventions.items():
+            if isinstance(given, Mapping):
+                child = variables.find(name)
+                states = variables.states_of(child)
+                shares = {states.find(label, variables[child]): share for label, share in given.items()}
+                if child in rows or len(shares) < len(given):
+                    raise ModelError(f"The intervention sets {variables[child]!r}, or one of its states, twice.")
+                rows[child] = [shares.get(position, 0.0) for position in range(states.count)]
+
+        def checked(child: int) -> Tables | None:
+            shape, no_parents = (variables.count_of(child),), np.empty((1, 0), np.int64)
+            return self._conditional(rows[child], shape, None, no_parents, lambda _: variables[child])
+
+        return {child: checked(child) for child in rows}
 
     def _parent_ids(self, parents: Selection, kind: Kind | None) -> Ints:
         if isinstance(parents, set | frozenset):

@@ -31,6 +31,8 @@ from sumprod.model.variables import Selection
 from sumprod.runtime.memory import describe_bytes, memory_limit
 
 OnError = Literal["raise", "mark"]
+# The Python objects of one `Best`, and of the search for it.
+_RESULT_BYTES = 1000
 
 
 class Answer(NamedTuple):
@@ -118,6 +120,65 @@ class Engine:
         answer, upper_bound = self._map(findings)
         report = self._checked(answer, findings, on_error)
         return Best(self._assignment(answer.values, findings, (), report), answer.total, upper_bound)
+
+    def marginal_map(self, variables: Selection, evidence: EvidenceLike = None, *, on_error: OnError = "raise") -> Best:
+        """The best assignment of some variables, with the others summed out. `log_score` is the log of that sum.
+
+        Examples
+        --------
+        The best state of `a` need not be its state in the best assignment of all:
+
+        >>> import sumprod as sp
+        >>> graph = sp.FactorGraph()
+        >>> _ = graph.add_variable("a", ["off", "on"]), graph.add_variable("b", 2)
+        >>> _ = graph.add_factor(["a", "b"], table=[[4, 0], [3, 3]])
+        >>> engine = sp.infer(graph)
+        >>> engine.map().assignment["a"], dict(engine.marginal_map(["a"]).assignment)
+        ('off', {'a': 'on'})
+        """
+        findings = self._encode(evidence)
+        ids = self._distinct(variables, ordered=False)
+        # In the order of their ids, so that ties do not depend on how the variables were listed.
+        scope = np.sort(ids)
+        ids = scope if isinstance(variables, set | frozenset) else ids
+        answer = self._marginal_map(findings, scope)
+        report = self._checked(answer, findings, on_error)
+        positions = answer.values[:, scope.searchsorted(ids)]
+        return Best(self._assignment(positions, findings, (), report, ids), answer.total, answer.total)
+
+    def top_k(self, count: int, evidence: EvidenceLike = None, *, on_error: OnError = "raise") -> list[Any]:
+        """The `count` best assignments of all variables, as a list of `Best` with the best first.
+
+        The list is shorter if fewer are possible. A batch gives a list for each case, which is empty if the
+        case was marked impossible. Each `upper_bound` holds for the assignments that are not earlier in the list.
+
+        Examples
+        --------
+        >>> import sumprod as sp
+        >>> graph = sp.FactorGraph()
+        >>> _ = graph.add_variable("a", ["off", "on"]), graph.add_variable("b", 2)
+        >>> _ = graph.add_factor(["a", "b"], table=[[4, 0], [2, 3]])
+        >>> [dict(best.assignment) for best in sp.infer(graph).top_k(5)]
+        [{'a': 'off', 'b': '0'}, {'a': 'on', 'b': '1'}, {'a': 'on', 'b': '0'}]
+        """
+        if not isinstance(count, numbers.Integral) or count < 1:
+            raise QueryError(f"The number of assignments must be a whole number from 1 up, not {count!r}.")
+        findings, variables = self._encode(evidence), self._model.variables
+        choices = np.where((findings.observed == UNOBSERVED).any(axis=0), variables.counts, 1)
+        count = min(int(count), math.prod(choices[choices > 1][:64].tolist()))
+        size = count * len(findings.observed) * (8.0 * len(variables) + _RESULT_BYTES)
+        self._reserve(size, f"{count:,} assignments", "Ask for fewer.")
+        answer, positions = self._top_k(findings, count)
+        self._checked(answer, findings, on_error)
+        lists = [
+            [
+                Best(Assignment(variables, row, (), answer.report), score, score)
+                for row, score in zip(rows, scores[:, np.newaxis], strict=True)
+                if score[0] > -math.inf
+            ]
+            for rows, scores in zip(positions, answer.values, strict=True)
+        ]
+        return lists if findings.batched else lists[0]
 
     def max_marginals(
         self, evidence: EvidenceLike = None, targets: Selection | None = None, *, on_error: OnError = "raise"
@@ -210,6 +271,18 @@ class Engine:
         """The best assignments, and the upper bounds on their log scores."""
         self._cannot("map")
 
+    def _marginal_map(self, findings: Findings, scope: Ints) -> Answer:
+        """The best positions of the variables of `scope`, whose ids rise."""
+        self._cannot("marginal_map")
+
+    def _top_k(self, findings: Findings, count: int) -> tuple[Answer, Ints]:
+        """`count` log scores a case, which end in `-inf` if fewer are possible, and an assignment for each."""
+        self._cannot("top_k")
+
+    def _gradients(self, findings: Findings) -> Answer:
+        """The derivative of log Z in each potential of each factor, end to end. An impossible case has zeros."""
+        self._cannot("derivatives")
+
     def _max_marginals(self, findings: Findings, layout: Layout) -> Answer:
         self._cannot("max_marginals")
 
@@ -245,6 +318,12 @@ class Engine:
     def _encode(self, evidence: EvidenceLike) -> Findings:
         return encode(evidence, self._model.variables, self._unobserved, self._reserve)
 
+    def _one_case(self, evidence: EvidenceLike, query: str) -> Findings:
+        findings = self._encode(evidence)
+        if findings.batched:
+            raise QueryError(f"{query} takes one case, not a batch.")
+        return findings
+
     def _layout(self, targets: Selection | None) -> Layout:
         if targets is None:
             return self._everything
@@ -258,22 +337,28 @@ class Engine:
             self._single_targets[targets] = layout
         return layout
 
+    def _distinct(self, variables: Selection, ordered: bool = True) -> Ints:
+        names = self._model.variables
+        ids = names.select(variables, ordered).ravel()
+        if len(set(ids.tolist())) < len(ids):
+            raise QueryError(f"{names[int(np.bincount(ids).argmax())]!r} is named twice.")
+        return ids
+
     def _scope(self, variables: Selection, findings: Findings) -> tuple[Ints, tuple[int, ...]]:
         """The ids of a table's variables, and its shape with the axis of any batch."""
-        names = self._model.variables
-        scope = names.select(variables).ravel()
-        if len(set(scope.tolist())) < len(scope):
-            raise QueryError(f"{names[int(np.bincount(scope).argmax())]!r} is named twice.")
+        names, scope = self._model.variables, self._distinct(variables)
         if len(scope) > MAX_SCOPE:
             raise TooLargeError(f"A table may have {MAX_SCOPE} variables, not {len(scope):,}.")
         shape = (*[len(findings.observed)] * findings.batched, *names.counts[scope].tolist())
         self._reserve(8.0 * math.prod(map(float, shape)), "the joint table")
         return scope, shape
 
-    def _assignment(self, positions: Ints, findings: Findings, axes: tuple[str, ...], report: Report) -> Assignment:
+    def _assignment(
+        self, positions: Ints, findings: Findings, axes: tuple[str, ...], report: Report, ids: Ints | None = None
+    ) -> Assignment:
         if findings.batched:
-            return Assignment(self._model.variables, positions, ("case", *axes), report)
-        return Assignment(self._model.variables, positions[0], axes, report)
+            return Assignment(self._model.variables, positions, ("case", *axes), report, ids)
+        return Assignment(self._model.variables, positions[0], axes, report, ids)
 
     def _checked(self, answer: Answer, findings: Findings, on_error: OnError) -> Report:
         """Raise on impossible evidence or mark it, and give the report the shape of the query."""

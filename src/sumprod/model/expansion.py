@@ -226,12 +226,36 @@ class ExpandedEngine(Engine):
             beliefs[:, row] = np.where(totals[:, np.newaxis] == -math.inf, math.nan, values)
         return beliefs.reshape(cases, len(group), *group.shape)
 
+    def _marginals(self, findings: Findings, layout: Layout) -> Answer:
+        engine = self._sums
+        answer = engine._marginals(_padded(findings, engine), engine._layout(layout.targets))
+        return answer._replace(values=answer.values[:, : layout.width])
+
     def _log_z(self, findings: Findings) -> Answer:
         return self._sums._log_z(_padded(findings, self._sums))
 
     def _map(self, findings: Findings) -> tuple[Answer, Floats]:
         answer, upper_bound = self._maxima._map(_padded(findings, self._maxima))
         return answer._replace(values=self._visible(answer.values)), upper_bound
+
+    def _marginal_map(self, findings: Findings, scope: Ints) -> Answer:
+        settled = (findings.observed != UNOBSERVED).all(axis=0)
+        settled[scope] = True
+        # With one path for each assignment of a chain, its memories may be chosen too. Summing would join its scope.
+        chosen = [
+            (settled[group.scopes].all(axis=1) & _chain_of(group).unambiguous).repeat(len(group.shape) - 1)
+            for group in self._wide
+        ]
+        hidden = len(settled) + np.flatnonzero(np.concatenate(chosen))
+        answer = self._sums._marginal_map(_padded(findings, self._sums), np.append(scope, hidden))
+        return answer._replace(values=answer.values[:, : len(scope)])
+
+    def _top_k(self, findings: Findings, count: int) -> tuple[Answer, Ints]:
+        answer, positions = self._maxima._top_k(_padded(findings, self._maxima), count)
+        return answer, self._visible(positions)
+
+    def _gradients(self, findings: Findings) -> Answer:
+        return self._with_tables(self._wide, "A derivative in each entry needs its whole table.")._gradients(findings)
 
     def _max_marginals(self, findings: Findings, layout: Layout) -> Answer:
         engine = self._maxima

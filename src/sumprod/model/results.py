@@ -1,5 +1,6 @@
 """What queries return. Results cannot be changed, and make their named views only when asked."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Self
@@ -259,16 +260,20 @@ def table_over(variables: Variables, scope: Ints, values: Floats, report: Report
 
 
 class Assignment(Displayed, Mapping[Any, Any]):
-    """A state for each variable, with axes in front over cases or samples.
+    """A state for each variable, or for each of some chosen ones, with axes in front over cases or samples.
 
     One variable gives its state's name, or an array of names. An array of variables gives the positions
     of their states. A case that was marked impossible has None, and the position -1.
     """
 
-    __slots__ = ("_axes", "_positions", "_report", "_variables")
+    __slots__ = ("_axes", "_columns", "_positions", "_report", "_variables")
 
-    def __init__(self, variables: Variables, positions: Ints, axes: tuple[str, ...], report: Report) -> None:
+    def __init__(
+        self, variables: Variables, positions: Ints, axes: tuple[str, ...], report: Report, ids: Ints | None = None
+    ) -> None:
         self._variables, self._positions, self._axes, self._report = variables, positions, axes, report
+        # Each chosen variable's place on the last axis, or None if all are there by id.
+        self._columns = None if ids is None else {variable: column for column, variable in enumerate(ids.tolist())}
 
     @property
     def report(self) -> Report:
@@ -276,21 +281,32 @@ class Assignment(Displayed, Mapping[Any, Any]):
 
     def __getitem__(self, key: Selection) -> Any:
         ids = self._variables.select(key)
-        if ids.ndim:
-            return self._positions[..., ids]
-        return self._names(int(ids))
+        if not ids.ndim:
+            return self._names(int(ids))
+        return self._positions[..., ids if self._columns is None else np.vectorize(self._column, [np.int64])(ids)]
+
+    def _ids(self) -> Sequence[int]:
+        return range(len(self._variables)) if self._columns is None else list(self._columns)
+
+    def _column(self, variable: int) -> int:
+        if self._columns is None:
+            return variable
+        if variable not in self._columns:
+            names = listing([self._variables[each] for each in self._ids()[:100]])
+            raise UnknownNameError(f"{self._variables[int(variable)]!r} was summed out. The assignment has {names}.")
+        return self._columns[variable]
 
     def _names(self, variable: int) -> Any:
-        positions, states = self._positions[..., variable], self._variables.states_of(variable)
+        positions, states = self._positions[..., self._column(variable)], self._variables.states_of(variable)
         if not self._axes:
             return states.name(int(positions)) if positions >= 0 else None
         return np.array([*states.names, None], object)[positions]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._variables)
+        return iter(self._variables) if self._columns is None else (self._variables[each] for each in self._columns)
 
     def __len__(self) -> int:
-        return len(self._variables)
+        return int(self._positions.shape[-1])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Mapping) and self.to_dict() == (
@@ -303,12 +319,14 @@ class Assignment(Displayed, Mapping[Any, Any]):
 
     def to_dict(self) -> dict[str, Any]:
         """`{variable: state}`, with lists of states for samples or a batch."""
-        names = map(self._names, range(len(self)))
+        names = map(self._names, self._ids())
         return dict(zip(self, (each.tolist() for each in names) if self._axes else names, strict=True))
 
     def to_frame(self, backend: str | None = None) -> Any:
         """A data frame of state names: a column a variable, and a row a sample or case (cases change slowest)."""
-        columns = {name: np.ravel(self._names(variable)).tolist() for variable, name in enumerate(self)}
+        columns = {
+            name: np.ravel(self._names(variable)).tolist() for variable, name in zip(self._ids(), self, strict=True)
+        }
         return data_frame(columns, backend)
 
     def _grid(self) -> tuple[str, Sequence[str], Iterable[Sequence[object]]]:
@@ -316,9 +334,9 @@ class Assignment(Displayed, Mapping[Any, Any]):
             return (
                 "",
                 ["variable", "state"],
-                ([name, self._names(variable)] for variable, name in enumerate(self)),
+                ([name, self._names(variable)] for variable, name in zip(self._ids(), self, strict=True)),
             )
-        shown = [self._variables.states_of(variable) for variable in range(min(len(self), 12))]
+        shown = [self._variables.states_of(variable) for variable in self._ids()[:12]]
         rows = (
             [
                 *place,
@@ -327,7 +345,7 @@ class Assignment(Displayed, Mapping[Any, Any]):
             for place in np.ndindex(self._positions.shape[:-1])
         )
         heading = f"The first {len(shown)} of {len(self):,} variables" if len(shown) < len(self) else ""
-        return heading, [*self._axes, *self._variables[: len(shown)]], rows
+        return heading, [*self._axes, *itertools.islice(self, len(shown))], rows
 
 
 class Best(Displayed):

@@ -1,0 +1,60 @@
+"""The best assignments in turn, by partitioning on max-marginals.
+
+Each part of the space holds just one assignment that has been given, which is its best. Its runner-up differs from
+that one somewhere, so it has the greatest max-marginal among the states that the best does not have. The next answer
+is the best runner-up of all, and its part is then split on that state. So an answer costs one MAP query and two of
+max-marginals, however many variables there are.
+"""
+
+import heapq
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sumprod.algebra.arrays import Ints
+from sumprod.exact.restricting import split
+from sumprod.model.engine import Engine
+from sumprod.model.evidence import Findings
+
+_WITH, _WITHOUT = slice(0, 1), slice(1, 2)
+
+
+class _Part(NamedTuple):
+    """A part of the space, which sorts by its runner-up and then by its age."""
+
+    cost: float  # Minus the runner-up's log score.
+    number: int
+    findings: Findings
+    best: Ints
+    column: int  # A state that the runner-up has and the best has not, among the states of all variables.
+
+
+def ranked(engine: Engine, findings: Findings) -> Iterator[tuple[Ints, float]]:
+    """Each possible assignment of one case with its log score, from the best down."""
+    variables, numbers = engine._model.variables, itertools.count()
+    starts = variables.state_starts
+    parts: list[_Part] = []
+
+    def add_part(within: Findings, best: Ints) -> None:
+        scores = engine._max_marginals(within, engine._everything).values[0]
+        scores[starts[:-1] + best] = -math.inf
+        if scores.max(initial=-math.inf) > -math.inf:
+            heapq.heappush(parts, _Part(-scores.max(), next(numbers), within, best, int(scores.argmax())))
+
+    answer = engine._map(findings)[0]
+    score = float(answer.total[0])
+    if score == -math.inf:
+        return
+    yield answer.values[0], score
+    add_part(findings, answer.values[0])
+    while parts:
+        part = heapq.heappop(parts)
+        variable = int(starts.searchsorted(part.column, side="right")) - 1
+        halves = split(part.findings, variables.counts, variable, part.column - int(starts[variable]))
+        answer = engine._map(halves.of_cases(_WITH))[0]
+        # Rounding must not put a tie out of order.
+        score = min(score, float(answer.total[0]))
+        yield answer.values[0], score
+        add_part(halves.of_cases(_WITHOUT), part.best)
+        add_part(halves.of_cases(_WITH), answer.values[0])
