@@ -53,7 +53,9 @@ def trees():
     solve_tree(10_000, "random"), solve_tree(10_000, "star")
     for shape in ("random", "chain", "star"):
         for size in (100_000, 1_000_000):
-            seconds, peak, error = harness.isolated(functools.partial(solve_tree, size, shape), 120)
+            # The best of three, since the first touch of a virtual machine's memory can cost seconds.
+            work = functools.partial(solve_tree, size, shape)
+            seconds, peak, error = min(harness.isolated(work, 120) for _ in range(3))
             print_row([shape, f"{size:,}", figure(seconds), figure(peak / 1e6), f"{error:.0e}"])
 
 

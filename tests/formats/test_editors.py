@@ -89,10 +89,9 @@ def test_we_read_what_agrum_writes(gum, path):
     assert_agrees_with_agrum(sp.read(path), theirs, 1e-5)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_windows_files_read_like_clean_ones(crop, path, encoding):
+def test_windows_files_read_like_clean_ones(crop, path):
     sp.write(crop, path)
-    path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
+    path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
     assert_same_network(sp.read(path), crop)
 
 

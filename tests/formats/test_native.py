@@ -158,7 +158,10 @@ def test_an_empty_model(kind, load):
 def test_every_public_kind_is_kept():
     public = {each for each in vars(kinds).values() if isinstance(each, type) and issubclass(each, kinds.Kind)}
     groups = factor_graph().factors + bayesian_network().factors
-    assert public - {kinds.Kind} == {type(group.kind) for group in groups if is_built_in(group.kind)}
+    # The descending kind has a test of its own.
+    assert public - {kinds.Kind, kinds.DescendingNoisyMax} == {
+        type(group.kind) for group in groups if is_built_in(group.kind)
+    }
 
 
 def test_wide_kinds_and_logs_in_a_network(load):
@@ -297,3 +300,13 @@ def test_other_files_are_refused(load, tmp_path):
         load(zipped(parts_of(structure())[0], {}))
     with pytest.raises(sp.FileError, match="Cannot read"):
         sp.read(tmp_path / "missing.sumprod")
+
+
+def test_a_structure_and_a_descending_noisy_node_go_through_write(tmp_path):
+    net = sp.BayesianNetwork()
+    net.add("cause", 2)
+    net.add("effect", 2, ["cause"], kind=sp.factors.DescendingNoisyMax([[[1, 0], [0.2, 0.8]]], leak=[1, 0]))
+    sp.write(net, tmp_path / "net.sumprod")
+    twin = sp.read(tmp_path / "net.sumprod")
+    assert type(twin.factor("effect").kind) is sp.factors.DescendingNoisyMax
+    np.testing.assert_allclose(twin.table("effect"), [[0, 1], [0.8, 0.2]])

@@ -5,12 +5,13 @@ from sumprod.factors.kinds import Kind, band, table
 from sumprod.factors.logic import And, Or, Parity
 from sumprod.factors.machines import chain
 from sumprod.factors.metrics import Potts, TruncatedLinear, TruncatedQuadratic
-from sumprod.factors.noisy import NoisyMax, NoisyOr
+from sumprod.factors.noisy import DescendingNoisyMax, NoisyMax, NoisyOr
 from sumprod.factors.tables import Tables
 
 __all__ = [
     "Allowed",
     "And",
+    "DescendingNoisyMax",
     "Kind",
     "NoisyMax",
     "NoisyOr",

@@ -102,3 +102,13 @@ def _greatest_level(shape: tuple[int, ...], effects: list[Floats], leak: Floats)
         return {state: raised(level, leak)[state]} if state >= level else None
 
     return chain(shape, step)
+
+
+class DescendingNoisyMax(NoisyMax):
+    """A `NoisyMax` whose child has its greatest level first. `effects` and `leak` still list the least level first."""
+
+    def form(self, shape: tuple[int, ...]) -> Chain:
+        rising = super().form(shape)
+        states, last = rising.states.copy(), rising.starts[-2]
+        states[last:] = shape[-1] - 1 - states[last:]
+        return rising._replace(states=states)

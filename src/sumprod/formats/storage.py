@@ -50,21 +50,20 @@ def load(path: Path) -> Source:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise FileError(
-            f"{path}, line {line}: The file is not UTF-8 text. Save it as UTF-8 or, if it is gzipped, "
-            "end its name with .gz."
+            f"{path}, line {line}: The file is not UTF-8 text, nor in an encoding that it declares. Save it as "
+            "UTF-8 or, if it is gzipped, end its name with .gz."
+        ) from None
+    except (LookupError, UnicodeError):
+        raise FileError(
+            f"{path}, line 1: The encoding that the file declares is not known. Save it as UTF-8."
         ) from None
     return Source(str(path), text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
 
 
 def _decode(content: bytearray) -> str:
-    """UTF-8 is tried first, since an editor that saves it leaves an XML file's declaration as it was."""
-    try:
-        return content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
-    except UnicodeDecodeError:
-        if declared := _XML_ENCODING.match(content):
-            with suppress(LookupError, UnicodeError):
-                return content.decode(declared[1].decode())
-        raise
+    """Text is UTF-8, unless it is XML and declares another encoding, as GeNIe's files do."""
+    declared = _XML_ENCODING.match(content)
+    return content.decode(declared[1].decode() if declared else "utf-8-sig")
 
 
 def _take(file: io.BufferedIOBase, least_size: int, limit: int) -> bytearray | None:

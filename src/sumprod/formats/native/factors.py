@@ -27,6 +27,7 @@ _KINDS: dict[str, tuple[type[Kind], tuple[str, ...]]] = {
     "Or": (factors.Or, ()),
     "NoisyOr": (factors.NoisyOr, ("strengths", "leak")),
     "NoisyMax": (factors.NoisyMax, ("effects", "leak")),
+    "DescendingNoisyMax": (factors.DescendingNoisyMax, ("effects", "leak")),
     "Allowed": (factors.Allowed, ("configurations", "log_weights")),
 }
 _NAMES = {kind: name for name, (kind, _) in _KINDS.items()}

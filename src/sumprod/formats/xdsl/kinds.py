@@ -10,8 +10,7 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats
 from sumprod.errors import ModelError, TooLargeError
-from sumprod.factors import Allowed, Kind, NoisyMax, NoisyOr
-from sumprod.factors.forms import Chain
+from sumprod.factors import Allowed, DescendingNoisyMax, Kind, NoisyMax, NoisyOr
 from sumprod.factors.tables import rescale_rows
 from sumprod.formats.nodes import Node
 from sumprod.formats.numbers import parse_runs, run_fault
@@ -19,16 +18,6 @@ from sumprod.model.groups import MAX_SCOPE, FactorGroup
 
 # A noisy node's chain has about this many moves: its parameters times its states.
 MAX_NOISY_MOVES = 5_000_000
-
-
-class DescendingNoisyMax(NoisyMax):
-    """A `NoisyMax` whose child has its greatest level first. `effects` and `leak` still list the least level first."""
-
-    def form(self, shape: tuple[int, ...]) -> Chain:
-        rising = super().form(shape)
-        states, last = rising.states.copy(), rising.starts[-2]
-        states[last:] = shape[-1] - 1 - states[last:]
-        return rising._replace(states=states)
 
 
 def deterministic(results: str, family: list[Node]) -> Kind:

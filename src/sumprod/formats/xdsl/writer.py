@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sumprod.algebra.arrays import Floats
+from sumprod.factors import DescendingNoisyMax
 from sumprod.formats.labels import (
     NO_NAME,
     NOTE,
@@ -19,7 +20,7 @@ from sumprod.formats.labels import (
 from sumprod.formats.markup import DECLARATION, escaped, fit_text, quoted
 from sumprod.formats.nodes import families_to_write, network_to_write
 from sumprod.formats.numbers import render_rows
-from sumprod.formats.xdsl.kinds import DescendingNoisyMax, noisy_parameters
+from sumprod.formats.xdsl.kinds import noisy_parameters
 from sumprod.formats.xdsl.reader import ORDER, REVERSED, unescape_comment
 from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.graphs import Graph
