@@ -263,12 +263,13 @@ class ExactEngine(CarefulEngine):
 
     @careful(scores=True)
     def _rank(self, findings: Findings, states: Ints) -> Answer:
-        scores = np.full(states.shape[:2], -math.inf)
-        for case in range(len(scores)):
+        cases, count, _ = states.shape
+        scores = np.full((cases, count), -math.inf)
+        for case in range(cases):
             found = ranked(self, findings.of_cases(slice(case, case + 1)))
-            for place, (best, score) in zip(range(scores.shape[1]), found, strict=False):
+            for place, (best, score) in zip(range(count), found, strict=False):
                 states[case, place], scores[case, place] = best, score
-                progress.report("Ranking assignments", (case * scores.shape[1] + place + 1) / scores.size)
+                progress.report("Ranking assignments", (case * count + place + 1) / scores.size)
         return Answer(scores, scores[:, 0].copy(), _REPORT)
 
     def _gradients(self, findings: Findings) -> Answer:

@@ -29,11 +29,10 @@ def gradients_of(runner: Runner, tables: FlatTables, findings: Findings) -> tupl
     read = _read_gradients.sized(5 * len(program.columns), semiring)
 
     def read_case(work: Workspace, rows: slice) -> None:
-        with np.errstate(over="ignore", invalid="ignore"):
-            read(semiring, program, work.cells, given, tables.starts, tables.table_of, gradients[rows.start or 0])
+        read(semiring, program, work.cells, given, tables.starts, tables.table_of, gradients[rows.start])
 
-    # With no room for more, each case has a lane and a call to itself.
-    return gradients, runner.run(findings, 0.0, program.wanted, width, normalise=False, at_root=read_case)[1]
+    with np.errstate(over="ignore", invalid="ignore"):
+        return gradients, runner.run_each(findings, read_case)
 
 
 @kernel

@@ -5,7 +5,16 @@ import math
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints
-from sumprod.model.evidence import Findings
+from sumprod.model.evidence import UNOBSERVED, Findings
+
+
+def quick_split(findings: Findings, counts: Ints, variable: int, state: int) -> Findings:
+    """Like `split`, but a free variable with two states is observed, which costs less to enter."""
+    if counts[variable] != 2 or findings.observed[0, variable] != UNOBSERVED or len(findings.weighed):
+        return split(findings, counts, variable, state)
+    observed = findings.observed.repeat(2, axis=0)
+    observed[0, variable], observed[1, variable] = state, 1 - state
+    return Findings(observed, findings.weighed, findings.log_weights, False)
 
 
 def split(findings: Findings, counts: Ints, variable: int, state: int) -> Findings:

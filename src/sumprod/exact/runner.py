@@ -35,7 +35,7 @@ _CELLS_A_CALL = 1 << 25
 _TIME_A_CHUNK = 4e6
 _NEVER = 1 << 62
 
-_NO_WEIGHTS = np.empty((0, 0))
+_NO_WEIGHTS = _NO_ANSWERS = np.empty((0, 0))
 _FIRST = slice(1)
 
 # Is called with a workspace, and the cases that it holds, once they have reached the root.
@@ -91,6 +91,21 @@ class Runner:
         elif count:
             self._run_batch(cases, room, at_root)
         return answers, totals
+
+    def run_each(self, findings: Findings, at_end: AtRoot) -> Floats:
+        """Run both passes for each case alone, and leave the reading of its workspace to `at_end`. Gives the totals."""
+        count = len(findings.observed)
+        if len(findings.weighed):
+            starts, weights, totals = self._weights(findings)
+        else:
+            starts, weights, totals = NOTHING, _NO_WEIGHTS, np.zeros(count)
+        for case in range(count):
+            rows = slice(case, case + 1)
+            one = Cases(
+                self.program.wanted, True, findings.observed[rows], starts, weights[rows], _NO_ANSWERS, totals[rows]
+            )
+            self._run_chunk(one, 1, False, at_end, rows)
+        return totals
 
     def _weights(self, findings: Findings) -> tuple[Ints, Floats, Floats]:
         """Soft evidence in this semiring: where each variable's starts, the weights, and what was taken out."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats, frozen, starts_of
 from sumprod.errors import QueryError
-from sumprod.exact.restricting import split
+from sumprod.exact.restricting import quick_split
 from sumprod.explain.common import Explanation, question
 from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.engine import Engine
@@ -90,7 +90,7 @@ class Derivatives(Explanation):
             }
             name = (group.name or f"factor {position}") + f"[{row}]" * group.bulk
             tables = group.numbers_of(row)
-            value = tables._replace(values=tables.values[:, *place]).potentials()[0]
+            value = tables._replace(values=np.array([tables.values.item(0, *place)])).potentials()[0]
             name = variables[scope[-1]] if isinstance(model, BayesianNetwork) else name
             yield Entry(name, states, float(value), float(self._values[column]))
 
@@ -124,7 +124,7 @@ def derivatives(engine: Engine, target: Variable, state: object, evidence: Evide
     model, variables = engine._model, engine._model.variables
     name, states = variables[variable], variables.states_of(variable)
     position = states.find(state, name)
-    gradients, totals, report = engine._gradients(split(findings, variables.counts, variable, position))
+    gradients, totals, report = engine._gradients(quick_split(findings, variables.counts, variable, position))
     inside, outside = totals.tolist()
     if inside == outside == -math.inf:
         raise engine._impossible(findings, 0)
