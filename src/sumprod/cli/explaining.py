@@ -33,7 +33,9 @@ def explain(
         asked = options.question(model, findings, evidence_file, "exact", max_memory)
         variables = asked.model.variables
         has_state = "=" in target and target not in variables
-        name, state = options._finding(target, asked.model) if has_state else (variables[variables.find(target)], None)
+        name, state = (
+            options.read_finding(target, asked.model) if has_state else (variables[variables.find(target)], None)
+        )
         # Asked as one batch, so that a refusal names the impossible case.
         asked.engine.marginals(asked.evidence, [name])
         answers = [_answer(asked, name, state, case, top) for case in asked.cases]

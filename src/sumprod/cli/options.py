@@ -71,7 +71,7 @@ def question(
     model = sp.read(path)
     typed: Case = {}
     for text in findings or []:
-        _observe(typed, *_finding(text, model), "Another -e")
+        _observe(typed, *read_finding(text, model), "Another -e")
     evidence = {} if evidence_file is None else sp.read_evidence(evidence_file, model)
     if typed and isinstance(evidence, list):
         evidence = [
@@ -87,7 +87,7 @@ def engine_with(model: sp.Graph, method: str, **options: Any) -> sp.Engine:
     return sp.infer(model, method, **{name: value for name, value in options.items() if value is not None})
 
 
-def _finding(text: str, model: sp.Graph) -> tuple[str, str]:
+def read_finding(text: str, model: sp.Graph) -> tuple[str, str]:
     """Read NAME=STATE as the model spells them. Either side may hold `=`, as in `CO2=>=7.5`."""
     splits = [(text[:place], text[place + 1 :]) for place, letter in enumerate(text) if letter == "="]
     if not splits:

@@ -145,12 +145,6 @@ class LoopyEngine(Engine):
 
     # The rest is shared.
 
-    def _one_case(self, evidence: EvidenceLike, query: str) -> Findings:
-        findings = self._encode(evidence)
-        if findings.batched:
-            raise QueryError(f"{query} takes one case, not a batch.")
-        return findings
-
     def _problem(self, rule: Rule) -> Problem:
         form_of = self._form_of(rule)
         if form_of is unambiguous_form and not any(self.is_ambiguous(group) for group in self._model.factors):

@@ -89,10 +89,7 @@ class KikuchiEngine(Engine):
 
     def steps(self, evidence: EvidenceLike = None) -> Iterator[Round]:
         """Go through the rounds of the outer loop, for one case."""
-        findings = self._encode(evidence)
-        if findings.batched:
-            raise QueryError("steps follows one case, not a batch.")
-        return self._rounds(findings)
+        return self._rounds(self._one_case(evidence, "steps"))
 
     @classmethod
     def expands(cls, group: FactorGroup) -> bool:
