@@ -2,11 +2,13 @@
 
 import io
 import json
+import re
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 
 from sumprod.cli.app import run
+from sumprod.runtime.progress import COMPILING
 
 GREENHOUSE = Path(__file__).parents[2] / "examples" / "greenhouse.bif"
 
@@ -38,4 +40,5 @@ def sumprod(*arguments, encoding="utf-8"):
     with redirect_stdout(out), redirect_stderr(err):
         code = run([str(argument) for argument in arguments])
     out.seek(0)
-    return Outcome(code, out.read(), err.getvalue())
+    # Whether kernels compile depends on the tests that ran before.
+    return Outcome(code, out.read(), re.sub(f"{re.escape(COMPILING)}.*\\n", "", err.getvalue()))

@@ -40,3 +40,11 @@ def test_bulk_groups_kinds_and_info():
         net.do({"effect": {0: 0.5}})
     with pytest.raises(sp.UnknownNameError):
         net.do({"effect": 2})
+
+
+@pytest.mark.parametrize("value", [None, float("nan"), [0.5, 0.5]])
+def test_a_missing_value_is_no_intervention(value):
+    net = sp.BayesianNetwork()
+    net.add("a", 2, table=[0.9, 0.1])
+    with pytest.raises(sp.ModelError, match="to a state or to"):
+        net.do({"a": value})

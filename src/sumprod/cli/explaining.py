@@ -13,7 +13,7 @@ from sumprod.cli.progress import showing_progress
 from sumprod.cli.terminal import displayed
 
 Target = Annotated[
-    str,
+    list[str],
     typer.Option("--target", "-t", metavar="NAME[=STATE]", help="What to explain. By default, its likeliest state."),
 ]
 Top = Annotated[int, typer.Option(metavar="N", min=1, help="How many variables and table entries to list.")]
@@ -21,7 +21,7 @@ Top = Annotated[int, typer.Option(metavar="N", min=1, help="How many variables a
 
 def explain(
     model: options.Model,
-    target: Target,
+    targets: Target,
     findings: options.Findings = None,
     evidence_file: options.EvidenceFile = None,
     top: Top = 10,
@@ -29,6 +29,9 @@ def explain(
     as_json: options.Json = False,
 ) -> None:
     """Show what drives an answer, and what to observe next."""
+    target, *others = targets
+    if others:
+        raise sp.QueryError(f"explain takes one target, not {len(targets)}.")
     with showing_progress():
         asked = options.question(model, findings, evidence_file, "exact", max_memory)
         variables = asked.model.variables

@@ -89,7 +89,7 @@ def _declare(graph: Graph, model: Any, factors: list[Any]) -> None:
 def _agreed(node: object, known: list[Any], own: list[Any]) -> list[Any]:
     """The states on which two factors agree. One that was given no names has 0, 1, ..., and takes the other's."""
     unnamed = list(range(len(own)))
-    if len(known) != len(own) or (known != own and unnamed not in (known, own)):
+    if len(known) != len(own) or (known != own and (unnamed not in (known, own) or set(known) == set(own))):
         raise ModelError(f"{node!r} has the states {known} in one factor, but {own} in another.")
     return own if known == unnamed else known
 

@@ -39,11 +39,12 @@ class Derivatives(Explanation):
     a table that they share, sum over the first axis.
     """
 
-    __slots__ = ("_event", "_model", "_probability", "_values")
+    __slots__ = ("_event", "_is_covaried", "_model", "_probability", "_values")
 
     def __init__(self, model: Graph, event: str, probability: float, values: Floats, report: Report) -> None:
         self._model, self._event, self._probability = model, event, probability
         self._values, self._report = frozen(values), report
+        self._is_covaried = False
 
     @property
     def probability(self) -> float:
@@ -69,12 +70,16 @@ class Derivatives(Explanation):
         """
         if not isinstance(self._model, BayesianNetwork):
             raise QueryError("Only the tables of a Bayesian network have rows that must sum to one.")
+        if self._is_covaried:
+            return self
         parts = np.split(self._values, np.cumsum([cell_count(group) for group in self._model.factors]))
         values = [
             _covaried(_entries(group).reshape(-1, group.shape[-1]), part.reshape(-1, group.shape[-1]))
             for group, part in zip(self._model.factors, parts, strict=False)
         ]
-        return Derivatives(self._model, self._event, self._probability, np.concatenate(values, axis=None), self._report)
+        twin = Derivatives(self._model, self._event, self._probability, np.concatenate(values, axis=None), self._report)
+        twin._is_covaried = True
+        return twin
 
     def entries(self) -> Iterator[Entry]:
         """Every entry, from the steepest derivative down, whatever its sign."""
@@ -99,7 +104,8 @@ class Derivatives(Explanation):
             [factor, ", ".join(f"{name}={state}" for name, state in states.items()), value, derivative]
             for factor, states, value, derivative in self.entries()
         )
-        heading = f"Derivatives of P({self._event}) = {self._probability:.6g} ({self._report.method})"
+        kind = "Covaried derivatives" if self._is_covaried else "Derivatives"
+        heading = f"{kind} of P({self._event}) = {self._probability:.6g} ({self._report.method})"
         return heading, ["factor", "entry", "value", "derivative"], rows
 
 

@@ -50,6 +50,9 @@ def render_note(written: Labels, meant: Labels) -> str | None:
 
     fields = zip(Labels._fields, written, meant, strict=True)
     changes = {field: [old, new] for field, old, new in fields if old != new}
+    if "edges" in changes:
+        # Edges hold only for the states that they were written with.
+        changes["states"] = [written.states, meant.states]
     return json.dumps(changes) if changes else None
 
 
@@ -64,11 +67,14 @@ def with_note(found: Labels, note: str | None) -> Labels:
     import json
 
     try:
+        noted = json.loads(note)
         changes = {
             field: _checked(field, meant)
-            for field, (written, meant) in json.loads(note).items()
+            for field, (written, meant) in noted.items()
             if field in Labels._fields and getattr(found, field) == _checked(field, written)
         }
+        if "states" in noted and "states" not in changes:
+            changes.pop("edges", None)
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
         raise ModelError(f"The property {NOTE!r} is damaged: {excerpt(note)}. Mend it or delete it.") from None
     return found._replace(**changes)

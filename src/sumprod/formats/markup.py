@@ -22,7 +22,7 @@ class _RootFoundError(Exception):
 
 
 class Document:
-    """A parsed file, with its tags in lower case."""
+    """A parsed file, with its tags in lower case and with no namespace."""
 
     def __init__(self, source: Source, root_tag: str, format_name: str) -> None:
         self.source, self._text = source, source.text
@@ -37,7 +37,7 @@ class Document:
             cause = f"The file is not well-formed XML: {expat.ErrorString(error.code)}."
             raise FileError(f"{source.name}, line {line}: {cause}") from None
         for element in self.root.iter():
-            element.tag = element.tag.lower()
+            element.tag = element.tag.rpartition("}")[2].lower()
         if self.root.tag != root_tag.lower():
             raise self.error(self.root, f"{format_name} begins with <{root_tag}>, not with <{self.root.tag}>.")
 

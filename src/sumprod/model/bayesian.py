@@ -238,6 +238,10 @@ class BayesianNetwork(Graph):
             raise ModelError(f"do takes a dict such as {{'wet': 'yes'}}, not a {type(interventions).__name__}.")
         variables = self.variables
         fixed = {name: given for name, given in interventions.items() if not isinstance(given, Mapping)}
+        for name, given in fixed.items():
+            is_missing = given is None or (isinstance(given, float | np.floating) and np.isnan(given))
+            if is_missing or (isinstance(given, list | tuple | np.ndarray) and name not in variables.blocks):
+                raise ModelError(f"do sets {name!r} to a state or to {{state: probability}}, not to {given!r}.")
         findings = encode(fixed, variables, np.full((1, len(variables)), UNOBSERVED, np.int32))
         if findings.batched:
             raise ModelError("do takes one state for each variable, not a batch.")

@@ -170,7 +170,10 @@ class Graph:
         for own in self._groups[group.position : group.position + 1]:
             if own.scopes is group.scopes or (own.name == group.name and np.array_equal(own.scopes, group.scopes)):
                 return own
-        raise UnknownNameError(f"{group} belongs to another model, or was added after the engine was made.")
+        raise UnknownNameError(
+            f"{group} belongs to another model, was added after the engine was made, or is so wide that this engine "
+            "runs it as a chain of smaller factors."
+        )
 
     def _numbers(self, factor: Factor, logs: bool) -> Floats:
         group, row = self.locate(factor)

@@ -161,6 +161,12 @@ class Intervals(States):
             )
         return min(bisect.bisect_right(self.edges, number), self.count) - 1
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Intervals) and (self.edges, self.names) == (other.edges, other.names)
+
+    def __hash__(self) -> int:
+        return hash(self.edges)
+
     def __repr__(self) -> str:
         return f"Intervals([{', '.join(map(_short, self.edges))}])"
 

@@ -20,7 +20,7 @@ from sumprod.structure.outline import names_of, outline_of
 _UNSEEN, _START = -2, -1
 
 
-def independent(model: Graph, first: Selection, second: Selection, given: Selection = ()) -> bool:
+def independent(model: Graph, first: Selection, second: Selection, given: Selection | None = ()) -> bool:
     """Tell whether the graph makes two sets of variables independent, once others are observed.
 
     That is d-separation in a Bayesian network, and separation in the other kinds. True holds whatever the tables are.
@@ -43,7 +43,7 @@ def independent(model: Graph, first: Selection, second: Selection, given: Select
     return _search(model, first, second, given)[0] < 0
 
 
-def open_path(model: Graph, first: Selection, second: Selection, given: Selection = ()) -> list[str] | None:
+def open_path(model: Graph, first: Selection, second: Selection, given: Selection | None = ()) -> list[str] | None:
     """Find a shortest path that keeps two sets from being `independent`, or None if they are.
 
     Returns
@@ -79,7 +79,7 @@ class _Search(NamedTuple):
     queue: Ints
 
 
-def _search(model: Graph, first: Selection, second: Selection, given: Selection) -> tuple[int, Ints]:
+def _search(model: Graph, first: Selection, second: Selection, given: Selection | None) -> tuple[int, Ints]:
     """The visit that ends a shortest open path, or -1, and the visit before each."""
     graph = incidence_of(outline_of(model))
     sources, targets, observed = _disjoint_sets(model, first, second, given)
@@ -93,11 +93,11 @@ def _search(model: Graph, first: Selection, second: Selection, given: Selection)
     return int(_find_path.sized(work)(graph, directed, search)), previous
 
 
-def _disjoint_sets(model: Graph, *selections: Selection) -> list[Flags]:
+def _disjoint_sets(model: Graph, *selections: Selection | None) -> list[Flags]:
     sets = {}
     for role, selection in zip(("in the first set", "in the second set", "given"), selections, strict=True):
         sets[role] = np.zeros(len(model.variables), bool)
-        sets[role][model.variables.select(selection, ordered=False)] = True
+        sets[role][model.variables.select(() if selection is None else selection, ordered=False)] = True
     for one, other in itertools.combinations(sets, 2):
         shared = np.flatnonzero(sets[one] & sets[other])
         if len(shared):

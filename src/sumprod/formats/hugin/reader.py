@@ -12,17 +12,19 @@ from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.states import Intervals
 
 _POTENTIAL = re.compile(r"(?i:potential)\s*+\(\s*+([^\s|()]++)\s*+(?:\|([^|()]*+))?\)")
+_INNERMOST = re.compile(r"\(([^()]*+)\)")
 _UNSUPPORTED = ("continuous", "decision", "utility", "function", "temporal")
 
 
 def parse(source: Source) -> BayesianNetwork:
     """Read a network from the text of a NET file."""
     networks: list[Node] = []
-    nodes, definitions = [], []
+    nodes, definitions, potentials = [], [], []
     for block in blocks(source):
         try:
             if family := _POTENTIAL.fullmatch(block.head):
                 definitions.append(_definition(block, family[1], (family[2] or "").split()))
+                potentials.append((block, family[1]))
                 continue
             keywords, name = block.head.lower().split()[:-1], block.head.split()[-1]
             if keywords in (["node"], ["discrete", "node"]):
@@ -38,7 +40,11 @@ def parse(source: Source) -> BayesianNetwork:
         except ModelError as error:
             raise source.error(block.start, error) from None
     network = networks[0] if networks else Node(0, Labels(None))
-    return assemble(network, nodes, definitions, source.error, normalize=True)
+    model = assemble(network, nodes, definitions, source.error, normalize=True)
+    counts = {node.labels.name: len(node.labels.states) for node in nodes}
+    for block, child in potentials:
+        _check_brackets(source, block, child, counts.get(child, 1))
+    return model
 
 
 def _refusal(head: str) -> str:
@@ -79,6 +85,17 @@ def _states(block: Block, name: str) -> tuple[tuple[str, ...], tuple[float, ...]
     if labels and len(labels) != len(values):
         raise ModelError(f"{name!r} has {len(labels):,} states, but values for {len(values):,}.")
     return tuple(label or value for label, value in zip(labels or values, values, strict=True)), edges
+
+
+def _check_brackets(source: Source, block: Block, child: str, states: int) -> None:
+    """Rows are normalised whatever they sum to, so only the brackets can show that a table is transposed."""
+    for length in set(
+        map(len, map(str.split, _INNERMOST.findall(without_comments(block.fields["data"]).replace(",", " "))))
+    ):
+        if length % states:
+            raise source.error(
+                block.starts["data"], f"{child!r} has {states:,} states, but a row of its data has {length:,} numbers."
+            )
 
 
 def _definition(block: Block, child: str, parents: list[str]) -> Definition:

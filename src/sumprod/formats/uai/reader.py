@@ -15,10 +15,12 @@ from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.graphs import FactorGraph, Graph, MarkovNetwork
 
 _FIRST_WORD = re.compile(r"\S+")
+_AGRUM_SCOPE = re.compile(r"\d   # ")
 
 
 def parse(source: Source) -> Graph:
     """Read a model from the text of a UAI file."""
+    marked_scopes = len(_AGRUM_SCOPE.findall(source.text)) if "#" in source.text else -1
     source = without_comments(source)
     kind = _FIRST_WORD.search(source.text)
     if kind is None or kind[0].upper() not in ("MARKOV", "BAYES"):
@@ -27,6 +29,12 @@ def parse(source: Source) -> Graph:
     contents = _contents(Stream(source, kind.end()))
     if kind[0].upper() == "MARKOV":
         return fill(MarkovNetwork(), contents)
+    if marked_scopes == len(contents.widths) and contents.widths.max(initial=0) > 2:
+        raise source.error(
+            kind.start(),
+            "The comment after each scope shows that pyAgrum wrote this file, and its tables have their parents in "
+            "another order than UAI's. Save the network as BIF instead or, if the order is UAI's, delete the comments.",
+        )
     return _bayesian_network(contents) or fill(FactorGraph(), contents)
 
 
