@@ -32,17 +32,17 @@ def least_time(call, repeats=3):
 
 
 def measure(side, make, rule, iterations, batch=None):
-    """Seconds from arrays to the first answer, seconds an iteration, the beliefs, and the peak memory.
+    """Seconds to the first answer, seconds an iteration, the beliefs after two undamped ones, and peak memory.
 
     An iteration's time is the difference between a long run and a short one, so neither side pays for reading out.
     """
     arrays, start = make(), time.perf_counter()
     with jit_mode("on"):
         long = side(arrays, rule, iterations, batch)
-        beliefs = long()
+        long()
         first, peak = time.perf_counter() - start, harness.peak_bytes()
-        short = side(arrays, rule, 2, batch)
-        short()
+        short = side(arrays, rule, 2, batch, damping=0.0)
+        beliefs = short()
         return first, (least_time(long, 2) - least_time(short)) / (iterations - 2), beliefs, peak
 
 
@@ -55,7 +55,7 @@ def isolated(work):
 
 
 def compare(name, make, rule, iterations, batch=None):
-    """One row. The two damp differently, so their beliefs agree only as far as both have converged."""
+    """One row. The two damp differently, so their beliefs are compared undamped."""
     work = functools.partial(measure, make=make, rule=rule, iterations=iterations, batch=batch)
     ours, theirs = (isolated(functools.partial(work, side)) for side in (models.ours, models.pgmax))
     messages = make().scopes.size * (1 if batch is None else len(batch))
@@ -67,13 +67,13 @@ def compare(name, make, rule, iterations, batch=None):
             f"{figure(theirs[1] / ours[1])}x",
             f"{figure(ours[0])} / {figure(theirs[0])}",
             f"{figure(ours[3] / 1e6)} / {figure(theirs[3] / 1e6)}",
-            f"{np.abs(ours[2] - theirs[2]).mean():.0e}",
+            f"{np.abs(ours[2] - theirs[2]).max():.0e}",
         ]
     )
 
 
 def iterations():
-    columns = ["sumprod ns", "PGMax ns", "Ratio", "First answer s", "Peak MB", "Mean difference"]
+    columns = ["sumprod ns", "PGMax ns", "Ratio", "First answer s", "Peak MB", "Difference"]
     print_head("A directed message of an iteration", ["Model", "Rule", *columns])
     for rule in ("sum", "max"):
         # Leaves the kernels compiled on disk.
@@ -85,12 +85,14 @@ def iterations():
     compare("RBM 30x30, 1,000 cases", functools.partial(models.rbm, 30), "sum", 100, batch)
 
 
-def whole_job(side):
-    """Seconds to build, plan and do 100 iterations, in a process that has loaded its kernels."""
-    arrays = models.ising(side)
+def whole_job(build, side):
+    """Seconds from arrays to the beliefs after 100 iterations, in a process that has run a small model before."""
     with jit_mode("on"):
-        models.ours(models.ising(10), "sum", 2)()
-        return least_time(lambda: models.ours(arrays, "sum", 100)(), 2), harness.peak_bytes()
+        build(models.ising(10), "sum", 2)()
+        # Held in a list, so that the arrays are freed once the model has copied them.
+        arrays, start = [models.ising(side)], time.perf_counter()
+        build(arrays.pop(), "sum", 100)()
+        return time.perf_counter() - start, harness.peak_bytes()
 
 
 def sweep_time(make, method, threads=None, **options):
@@ -104,10 +106,12 @@ def sweep_time(make, method, threads=None, **options):
 
 
 def scaling():
-    print_head("Build, plan and 100 iterations", ["Ising grid", "Seconds", "ns a variable", "Peak MB"])
-    for side in (500, 1000, 2000):
-        seconds, peak = isolated(functools.partial(whole_job, side))
-        print_row([f"{side}x{side}", figure(seconds), figure(seconds / side**2 * 1e9), figure(peak / 1e6)])
+    print_head("Build, plan and 100 iterations", ["Ising grid", "Library", "Seconds", "ns a variable", "Peak MB"])
+    peers = [functools.partial(models.pgmax, whole=whole) for whole in (False, True)]
+    jobs = [(500, "PGMax", peers), *((side, "sumprod", [models.ours] * 2) for side in (500, 1000, 2000))]
+    for side, library, builds in jobs:
+        seconds, peak = min(isolated(functools.partial(whole_job, build, side)) for build in builds)
+        print_row([f"{side}x{side}", library, figure(seconds), figure(seconds / side**2 * 1e9), figure(peak / 1e6)])
 
     print_head("A sequential sweep against one of BP", ["Model", "BP ms", "TRW", "Mean field", "BP in float32"])
     for name in ("Ising 500x500", "16 labels, truncated linear, 128x128", "10,000 tables over three variables"):

@@ -33,7 +33,9 @@ def rbm(side):
 
 def irregular(count):
     generator = np.random.default_rng(0)
-    edges = generator.integers(count, size=(2 * count, 2))
+    # PGMax takes no second factor on one pair.
+    edges = np.unique(np.sort(generator.integers(count, size=(2 * count, 2)), axis=1), axis=0)
+    edges = generator.permuted(generator.permutation(edges), axis=1)
     return _spins(edges[edges[:, 0] != edges[:, 1]], count, generator)
 
 
@@ -63,12 +65,10 @@ def graph_of(arrays):
     return graph, ids
 
 
-def ours(arrays, rule, iterations, batch=None, **options):
+def ours(arrays, rule, iterations, batch=None, damping=DAMPING):
     """Build and plan. Gives a call that runs the iterations and returns normalised beliefs."""
     graph, ids = graph_of(arrays)
-    engine = sp.infer(
-        graph, "bp", schedule="parallel", damping=DAMPING, max_iterations=iterations, tolerance=0, **options
-    )
+    engine = sp.infer(graph, "bp", schedule="parallel", damping=damping, max_iterations=iterations, tolerance=0)
     evidence = None if batch is None else sp.Evidence().weigh(ids, batch)
     if rule == "sum":
         return lambda: engine.marginals(evidence)[ids].to_numpy()
@@ -80,7 +80,7 @@ def _normalised(logs):
     return values / values.sum(axis=-1, keepdims=True)
 
 
-def pgmax(arrays, rule, iterations, batch=None):
+def pgmax(arrays, rule, iterations, batch=None, damping=DAMPING, whole=True):
     import jax
     from pgmax import fgraph, fgroup, infer, vgroup
 
@@ -96,8 +96,10 @@ def pgmax(arrays, rule, iterations, batch=None):
 
     def beliefs(fields):
         state = engine.init(evidence_updates={variables: fields})
-        state = engine.run(state, num_iters=iterations, damping=DAMPING, temperature=float(rule == "sum"))
+        state = engine.run(state, num_iters=iterations, damping=damping, temperature=float(rule == "sum"))
         return infer.get_marginals(engine.get_beliefs(state))[variables]
 
-    run = jax.jit(beliefs if batch is None else jax.vmap(beliefs))
+    run = beliefs if batch is None else jax.vmap(beliefs)
+    # Compiled as a whole its later runs are quicker, but its first may be slower.
+    run = jax.jit(run) if whole else run
     return lambda: np.asarray(run(arrays.fields if batch is None else arrays.fields + batch))

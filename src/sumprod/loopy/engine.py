@@ -204,9 +204,9 @@ class LoopyEngine(Engine):
         )
 
     def _answer(self, solution: Solution, layout: Layout) -> Answer:
-        values = solution.gathered(Run.probabilities, (self._everything.width,))
         with np.errstate(invalid="ignore"):
             totals = solution.gathered(self._log_z_of, ())
+        values = solution.gathered(Run.probabilities, (self._everything.width,))
         report = self._report(solution)
         return Answer(self._of_targets(values, layout), np.where(report.impossible, -math.inf, totals), report)
 

@@ -132,13 +132,15 @@ class Potentials:
 
     def __init__(self, model: Graph, families: Families) -> None:
         self.variables, groups = model.variables, model.factors
-        self.parameters = [
-            _parameters(family, [families.form_of(groups[group.position]) for group in family.groups])
-            for family in families.families
-        ]
-        self.log_scale = sum(each.log_scale for each in self.parameters)
-        self.spread = max((each.spread for each in self.parameters), default=0.0)
-        self.has_zeros = any(each.has_zeros for each in self.parameters)
+        self._families = families.families
+        self._forms = [[families.form_of(groups[group.position]) for group in each.groups] for each in self._families]
+        self.log_scale, self.spread, self.has_zeros, self.parameter_count = 0.0, 0.0, False, 0
+        for each in map(self.parameters, range(len(self._families))):
+            self.log_scale, self.spread = self.log_scale + each.log_scale, max(self.spread, each.spread)
+            self.has_zeros, self.parameter_count = (
+                self.has_zeros or each.has_zeros,
+                self.parameter_count + each.logs.size,
+            )
         starts = self.variables.state_starts
         cells, logs = [np.empty(0, np.int64)], [np.empty(0)]
         for group in groups:
@@ -150,6 +152,10 @@ class Potentials:
                 logs.append(table.ravel())
         # Factors over one variable count from the start, and send no messages.
         self.log_prior = np.bincount(np.concatenate(cells), np.concatenate(logs), starts[-1]).astype(float)
+
+    def parameters(self, family: int) -> Parameters:
+        """Made anew each time, since on a large model a further copy of the tables is much of the memory."""
+        return _parameters(self._families[family], self._forms[family])
 
     def log_priors(self, findings: Findings) -> Floats:
         """The log prior times the evidence, of shape (cases, all states end to end)."""

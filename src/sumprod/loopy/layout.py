@@ -124,7 +124,7 @@ class Layout:
         pieces = -(-np.diff(edges) // most)
         block_starts = np.append(edges[:-1].repeat(pieces) + most * runs(0 * pieces, pieces), len(order))
         message_rows = starts_of(self.slot_counts[family.scopes[0]])
-        placed = Placed(order, block_starts, self._used["blocks"], message_rows, by_weight)
+        placed = Placed(order.astype(np.int32), block_starts, self._used["blocks"], message_rows, by_weight)
         self.placed.append(placed)
         self.lanes = max(self.lanes, most * self.cases)
         self.scratch_size = max(self.scratch_size, rows * most * self.cases)
@@ -211,19 +211,21 @@ class Layout:
     def state_signs(self) -> Ints:
         """For all states end to end: -1 and 1 for the two that share a ratio, and else 0."""
         sizes = self.families.sizes
-        return ((2 * self._places_in_variable - 1) * (self.slot_counts < sizes).repeat(sizes)).astype(np.int8)
+        return (
+            (2 * (self._places_in_variable > 0).astype(np.int8) - 1) * (self.slot_counts < sizes).repeat(sizes)
+        ).astype(np.int8)
 
     @functools.cached_property
     def state_slots(self) -> Ints:
         return self.slot_of.repeat(self.families.sizes) + self._places_in_variable * (self.state_signs == 0)
 
-    @functools.cached_property
+    @property
     def remainder_places(self) -> Ints:
         return 2 * self.slot_of.astype(np.int64).repeat(self.families.sizes) + self._places_in_variable
 
     @functools.cached_property
     def _places_in_variable(self) -> Ints:
-        return runs(0 * self.families.sizes, self.families.sizes).astype(np.int32)
+        return runs(0 * self.families.sizes, self.families.sizes).astype(np.uint32)
 
     def _estimate(self) -> None:
         """Each phase's cost in cells, and whether threads can share it."""
@@ -286,7 +288,7 @@ def _interleave(rows: np.ndarray, order: Ints, block_starts: Ints, out: np.ndarr
 
 def cell_places(placed: Placed, columns: int, factors: Ints) -> Ints:
     """Where `interleaved` puts the rows of some factors."""
-    ranks = np.empty_like(placed.order)
+    ranks = np.empty(len(placed.order), np.int64)
     ranks[placed.order] = np.arange(len(ranks))
     blocks = placed.block_starts.searchsorted(ranks[factors], side="right") - 1
     firsts, counts = placed.block_starts[blocks], np.diff(placed.block_starts)[blocks]

@@ -60,7 +60,7 @@ class Loaded:
 
     def _rows(self, family: int) -> tuple[Floats, NDArray[np.integer] | None]:
         """A family's log parameters, and the row that each block shares. That is None if each factor has its own."""
-        logs, placed = self.potentials.parameters[family].logs, self.layout.placed[family]
+        logs, placed = self.potentials.parameters(family).logs, self.layout.placed[family]
         if self.weights is None:
             return logs, np.zeros(len(placed.block_starts) - 1, int) if len(logs) == 1 else None
         weights = self._weights(family)

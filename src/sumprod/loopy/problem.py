@@ -122,9 +122,7 @@ class Problem:
 
     def bytes_shared(self) -> float:
         """About what the scopes and the parameters take, once laid out."""
-        return sum(56.0 * each.scopes.size for each in self.families.families) + sum(
-            2.0 * each.logs.nbytes for each in self.potentials.parameters
-        )
+        return 56.0 * sum(each.scopes.size for each in self.families.families) + 16.0 * self.potentials.parameter_count
 
     def bytes_a_case(self) -> float:
         """About what one case's messages, beliefs and answers take."""

@@ -104,13 +104,17 @@ class PropagationEngine(LoopyEngine):
     def _log_z_of(self, run: Run) -> Floats:
         """The Bethe estimate: sum of log Z_f, plus for each variable E[remainder] + (1 - degree) * entropy."""
         totals, remainders = run.split(None)
-        beliefs, counts = run.probabilities(), run.segments.spread(1 - self._problem(run.arithmetic.rule).degrees)
+        beliefs = run.probabilities()
         if run.arithmetic.maximises:
             # At zero temperature there is no entropy, and each belief is its best state.
             best = run.segments.best_states(beliefs) + self._model.variables.state_starts[:-1]
             return totals + np.take_along_axis(remainders, best, axis=1).sum(axis=1)
         with np.errstate(invalid="ignore"):
-            return totals + np.sum(beliefs * (remainders - counts * log(beliefs)), axis=1, where=beliefs > 0)
+            terms = log(beliefs)
+            terms *= run.segments.spread(self._problem("sum").degrees - 1)
+            terms += remainders
+            terms *= beliefs
+        return totals + np.sum(terms, axis=1, where=beliefs > 0)
 
     def _map(self, findings: Findings) -> tuple[Answer, Floats]:
         return self._best_of(self._solve("max", findings, cold_start), findings)

@@ -276,7 +276,9 @@ class Run:
             totals,
             remainders.ravel(),
         )
-        return totals + loaded.potentials.log_scale, self.log_priors + remainders[layout.remainder_places].T
+        by_state = remainders[layout.remainder_places].T
+        by_state += self.log_priors
+        return totals + loaded.potentials.log_scale, by_state
 
 
 def _by_state(logs: Floats, signs: Ints) -> Floats:
