@@ -3,13 +3,6 @@ import math
 import pytest
 
 from sumprod.exact import contraction, runner, solver
-from sumprod.runtime import jit_mode
-
-
-@pytest.fixture(params=["on", "off"])
-def jit(request):
-    with jit_mode(request.param):
-        yield request.param
 
 
 @pytest.fixture(params=["general", "fitted", "each case", "shared steps"])

@@ -41,9 +41,13 @@ def own_form(group: FactorGroup) -> Form:
     return group.form
 
 
+def is_ambiguous(group: FactorGroup) -> bool:
+    return isinstance(group.form, Chain) and not group.form.unambiguous
+
+
 def unambiguous_form(group: FactorGroup) -> Form:
     """A form through which maxima and powers pass."""
-    return group.numbers if isinstance(group.form, Chain) and not group.form.unambiguous else group.form
+    return group.numbers if is_ambiguous(group) else group.form
 
 
 class LoopyEngine(Engine):
@@ -102,6 +106,7 @@ class LoopyEngine(Engine):
     # What a method may override.
 
     _rule: ClassVar[Rule] = "sum"
+    _reweights: ClassVar[bool] = False
 
     def _form_of(self, rule: Rule) -> Any:
         return own_form if rule == "sum" else unambiguous_form
@@ -109,7 +114,7 @@ class LoopyEngine(Engine):
     def _recipe(self, rule: Rule) -> Recipe:
         problem = self._problem(rule)
         rungs, sweeps = self._rungs(problem, rule), min(self._max_iterations or _LEAST_SWEEPS, 1 << 61)
-        reweighted = self.bound == "upper" and rule == "sum"
+        reweighted = self._reweights and rule == "sum"
         if self._tolerance and not self._max_iterations:
             layout = problem.structure.layout(rungs[0].schedule, 1, rule != "mean", reweighted)
             time = _CELL_TIME * layout.cost + _TASK_TIME * len(layout.program.tasks) + 1
@@ -147,15 +152,11 @@ class LoopyEngine(Engine):
 
     def _problem(self, rule: Rule) -> Problem:
         form_of = self._form_of(rule)
-        if form_of is unambiguous_form and not any(self.is_ambiguous(group) for group in self._model.factors):
+        if form_of is unambiguous_form and not any(is_ambiguous(group) for group in self._model.factors):
             form_of = own_form
         if form_of not in self._problems:
             self._problems[form_of] = Problem(self._model, Structure(self._model, form_of, self._order))
         return self._problems[form_of]
-
-    @staticmethod
-    def is_ambiguous(group: FactorGroup) -> bool:
-        return isinstance(group.form, Chain) and not group.form.unambiguous
 
     def _take_new_numbers(self) -> None:
         self._problems = {key: problem.with_numbers_of(self._model) for key, problem in self._problems.items()}

@@ -10,7 +10,7 @@ from sumprod.algebra.arrays import Floats, Ints
 from sumprod.errors import QueryError
 from sumprod.loopy.arithmetic import Rule, arithmetic
 from sumprod.loopy.decoding import decode, repaired, score_bound
-from sumprod.loopy.engine import LoopyEngine, unambiguous_form
+from sumprod.loopy.engine import LoopyEngine, is_ambiguous, unambiguous_form
 from sumprod.loopy.moves import BlockMoves
 from sumprod.loopy.problem import FROM_ROOTS, ORDERED, Problem
 from sumprod.loopy.run import NEVER, Run, Tuning
@@ -47,10 +47,11 @@ class ReweightedEngine(LoopyEngine):
 
     method = "trw"
     bound = "upper"
+    _reweights = True
 
     @classmethod
     def expands(cls, group: FactorGroup) -> bool:
-        return cls.is_ambiguous(group)
+        return is_ambiguous(group)
 
     def weights(self, factor: Factor) -> Any:
         """How often a factor, or each of a bulk group, is in the spanning forests."""
