@@ -21,6 +21,20 @@ JOBS = {
     "saving": "saving.saving",
     "separation": "separation.separation",
     "derivatives": "derivatives.derivatives",
+    "predict": "predicting.rows",
+    "predict-stream": "predicting.stream",
+    "chow-liu": "learning.trees",
+    "em": "fitting.iteration",
+    "ldpc": "codes.decoding",
+    "ldpc-curves": "codes.curves",
+    "images": "images.images",
+    "hmm": "hmm.passes",
+    "crf": "crf.training",
+    "kalman": "kalman.passes",
+    "gaussian": "gaussian.grids",
+    "skill": "variational.skill",
+    "mixture": "variational.mixture",
+    "recommender": "variational.recommender",
 }
 
 chosen = sys.argv[1:] or list(JOBS)

@@ -77,10 +77,41 @@ __all__ = [
 ]
 
 
+# These are imported when they are first used.
+_MODULES = {
+    "emissions": "chains.emissions",
+    "exchange": "exchange",
+    "explain": "explain",
+    "images": "apps.images",
+    "learn": "learn",
+    "structure": "structure",
+    "variational": "variational",
+}
+_HOMES = {
+    "CRF": "chains.crf",
+    "GaussianGraph": "gaussian.graph",
+    "GaussianMixture": "apps.mixture",
+    "HMM": "chains.hmm",
+    "LDPC": "apps.ldpc",
+    "Model": "variational.model",
+    "Recommender": "apps.recommender",
+    "Skill": "apps.skill",
+    "StateSpace": "chains.kalman.model",
+    "to_bayesian_network": "conversion",
+    "to_markov_network": "conversion",
+}
+
+
 def __getattr__(name: str) -> Any:
-    # These are imported when they are first used.
-    if name in ("exchange", "explain", "structure"):
-        return importlib.import_module(f"sumprod.{name}")
-    if name in ("to_bayesian_network", "to_markov_network"):
-        return getattr(importlib.import_module("sumprod.conversion"), name)
-    raise AttributeError(f"module 'sumprod' has no attribute {name!r}")
+    if name in _MODULES:
+        found = importlib.import_module(f"sumprod.{_MODULES[name]}")
+    elif name in _HOMES:
+        found = getattr(importlib.import_module(f"sumprod.{_HOMES[name]}"), name)
+    else:
+        raise AttributeError(f"module 'sumprod' has no attribute {name!r}")
+    globals()[name] = found
+    return found
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -30,7 +30,7 @@ FORMATS = {
     ".xdsl": Format("XDSL", "sumprod.formats.xdsl.reader", "sumprod.formats.xdsl.writer"),
     ".uai": Format("UAI", "sumprod.formats.uai.reader", "sumprod.formats.uai.writer", holds_names=False),
     ".fg": Format("libDAI's format", "sumprod.formats.fg.reader", "sumprod.formats.fg.writer", holds_names=False),
-    ".sumprod": Format("sumprod's format", "sumprod.formats.native", "sumprod.formats.native", is_binary=True),
+    ".sumprod": Format("sumprod's format", "sumprod.saving", "sumprod.saving", is_binary=True),
 }
 
 
@@ -59,7 +59,8 @@ def read(path: PathLike) -> Any:
 
     Returns
     -------
-    A `BayesianNetwork`, `MarkovNetwork` or `FactorGraph`, as the file has it.
+    A `BayesianNetwork`, `MarkovNetwork` or `FactorGraph`, as the file has it. A `.sumprod` file may also hold an
+    `HMM`, `CRF`, `StateSpace` or `GaussianGraph`.
 
     Examples
     --------
@@ -76,7 +77,7 @@ def read(path: PathLike) -> Any:
     return reader.read(path) if found.is_binary else reader.parse(load(path))
 
 
-def write(model: Graph, path: PathLike) -> None:
+def write(model: Any, path: PathLike) -> None:
     """Write a model in the format of the path's suffix. After an error, a file of that name is as it was.
 
     Examples
@@ -89,9 +90,15 @@ def write(model: Graph, path: PathLike) -> None:
     ...     sp.read(f"{folder}/rain.bif.gz").table("rain").tolist()
     [0.8, 0.2]
     """
-    _check_model(model, "write(model, path)")
+    if not isinstance(model, Graph):
+        from sumprod.saving import type_name
+
+        if type_name(model) is None:
+            raise FileError(f"write(model, path) needs a model, not a {type(model).__name__}.")
     path = as_path(path)
     found = format_of(path)
+    if not found.is_binary and not isinstance(model, Graph):
+        raise FileError(f"{found.name} cannot hold a {type(model).__name__}. Write it as .sumprod.")
     writer = importlib.import_module(found.writer)
     if found.is_binary:
         with writing(path) as file:

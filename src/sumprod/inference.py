@@ -2,16 +2,18 @@
 
 import functools
 import importlib
-import inspect
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from sumprod.errors import QueryError, listing
 from sumprod.model.engine import Engine
 from sumprod.model.expansion import engine_for
 from sumprod.model.graphs import Graph
+from sumprod.model.options import check_keywords, keywords_of
 
 if TYPE_CHECKING:
     from sumprod.exact.engine import ExactEngine
+    from sumprod.gaussian.graph import GaussianGraph
+    from sumprod.variational.model import Model
 
 # An engine's module is imported when its method is first used.
 METHODS = {
@@ -22,19 +24,30 @@ METHODS = {
     "mean-field": "sumprod.loopy.mean_field.MeanFieldEngine",
     "kikuchi": "sumprod.loopy.kikuchi.KikuchiEngine",
 }
+# The same for the models that have continuous variables.
+_CONTINUOUS_METHODS = {
+    "GaussianGraph": {
+        "exact": "sumprod.gaussian.exact.GaussianEngine",
+        "bp": "sumprod.gaussian.propagation.GaussianPropagationEngine",
+    },
+    "Model": {"vmp": "sumprod.variational.vmp.VariationalEngine", "ep": "sumprod.variational.ep.ExpectationEngine"},
+}
 
 
 @overload
 def infer(model: Graph, method: Literal["exact"] = "exact", **options: Any) -> "ExactEngine": ...
 @overload
 def infer(model: Graph, method: str, **options: Any) -> Engine: ...
-def infer(model: Graph, method: str = "exact", **options: Any) -> Engine:
+@overload
+def infer(model: "GaussianGraph | Model", method: str = "exact", **options: Any) -> Any: ...
+def infer(model: Any, method: str = "exact", **options: Any) -> Any:
     """Make an engine that answers questions about a snapshot of a model.
 
     Parameters
     ----------
     model
-        A `FactorGraph`, `BayesianNetwork` or `MarkovNetwork`.
+        A `FactorGraph`, `BayesianNetwork` or `MarkovNetwork`. Also a `GaussianGraph`, whose methods are "exact" and
+        "bp", or a `Model`, whose methods are "vmp" and "ep".
     method
         "exact", or "enumerate" to score every assignment of a small model. Four more approximate: "bp" (loopy belief
         propagation), "trw" (tree-reweighted, with an upper bound), "mean-field" (with a lower bound on log Z), and
@@ -56,24 +69,36 @@ def infer(model: Graph, method: str = "exact", **options: Any) -> Engine:
     >>> sp.infer(graph).marginals()["a"]["on"]
     0.75
     """
-    if not isinstance(model, Graph):
-        raise QueryError(f"infer needs a model, not a {type(model).__name__}. sp.read(path) loads one from a file.")
-    engine = _engine_class(method)
-    if options:
-        known = options_of(method)
-        for name in sorted(options.keys() - known):
-            raise QueryError(f"The method {method!r} has no option {name!r}. Its options are {listing(known)}.")
-    return engine_for(engine, model, **options)
+    methods = METHODS if isinstance(model, Graph) else _continuous_methods(model)
+    engine = _engine_class(method, methods)
+    check_keywords(engine, options, f"The method {method!r}")
+    return engine_for(engine, model, **options) if isinstance(model, Graph) else engine(model, **options)
 
 
 def options_of(method: str) -> list[str]:
-    """The names of the options that a method takes."""
-    return list(inspect.signature(_engine_class(method)).parameters)[1:]
+    """The names of the options that a method for discrete graphs takes."""
+    return keywords_of(_engine_class(method, METHODS))
+
+
+def _continuous_methods(model: object) -> dict[str, str]:
+    for kind in type(model).__mro__:
+        if kind.__name__ in _CONTINUOUS_METHODS and kind.__module__.startswith("sumprod."):
+            return _CONTINUOUS_METHODS[kind.__name__]
+    advice = (
+        "Ask it directly, or infer on its to_factor_graph()."
+        if hasattr(model, "to_factor_graph")
+        else "sp.read(path) loads one from a file."
+    )
+    raise QueryError(f"infer needs a model that is a graph, not a {type(model).__name__}. {advice}")
+
+
+def _engine_class(method: str, methods: dict[str, str]) -> Any:
+    if not isinstance(method, str) or method not in methods:
+        raise QueryError(f"There is no method {method!r} for this model. The methods are {listing(list(methods))}.")
+    return _imported(methods[method])
 
 
 @functools.cache
-def _engine_class(method: str) -> type[Engine]:
-    if method not in METHODS:
-        raise QueryError(f"There is no method {method!r}. The methods are {listing(list(METHODS))}.")
-    module, _, name = METHODS[method].rpartition(".")
+def _imported(path: str) -> Any:
+    module, _, name = path.rpartition(".")
     return getattr(importlib.import_module(module), name)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sumprod as sp
 from sumprod.exchange import from_pgmpy, from_pyagrum, to_networkx, to_pgmpy, to_pyagrum
-from sumprod.exchange.common import require
+from sumprod.runtime.packages import require
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")

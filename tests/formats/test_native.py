@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import sumprod as sp
-from sumprod.formats import native
+from sumprod import saving as native
 from sumprod.formats.native.factors import is_built_in
 
 # These files were made by version 1 of the format from the functions of the same names. Never write them again.
@@ -223,8 +223,8 @@ def changed(tree, path, value):
 @pytest.mark.parametrize(
     ("build", "path", "value", "message"),
     [
-        (structure, [0, "version"], 2, "version 2 of the format.*upgrade"),
-        (structure, [0, "type"], "HMM", "holds a 'HMM'.*upgrade"),
+        (structure, [0, "version"], 2, "version 2 of the format.*later release"),
+        (structure, [0, "type"], "HMM", "holds a 'HMM'.*later release"),
         (structure, [0, "type"], "FactorGraph", "no numbers"),
         (structure, [0, "variables", 0, "shape"], [10**4, 10**4], "claims more variables"),
         (structure, [0, "counts"], [0, 10**12], "claims more of 'integers'"),

@@ -2,23 +2,28 @@
 
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from sumprod.cli import explaining, independence, models, queries, sampling
 from sumprod.cli.terminal import REFUSED, emit, say
 from sumprod.errors import ConvergenceWarning, SumprodError
 
+# Each command's module and function. Only those that are needed are imported.
 COMMANDS = {
-    "marginals": queries.marginals,
-    "map": queries.map_,
-    "logz": queries.logz,
-    "sample": sampling.sample,
-    "independent": independence.independent,
-    "explain": explaining.explain,
-    "info": models.info,
-    "convert": models.convert,
+    "marginals": "queries.marginals",
+    "map": "queries.map_",
+    "logz": "queries.logz",
+    "sample": "sampling.sample",
+    "independent": "independence.independent",
+    "explain": "explaining.explain",
+    "predict": "predicting.predict",
+    "learn": "learning.learn",
+    "ldpc": "codes.ldpc",
+    "denoise": "denoising.denoise",
+    "info": "models.info",
+    "convert": "models.convert",
 }
 
 
@@ -33,7 +38,8 @@ def run(arguments: Sequence[str]) -> int:
     app.callback()(_sumprod)
     # Typer takes about a millisecond to build a command, so only the one that is asked for is built.
     for name in [arguments[0]] if arguments and arguments[0] in COMMANDS else COMMANDS:
-        app.command(name)(COMMANDS[name])  # type: ignore[type-var]
+        module, function = COMMANDS[name].split(".")
+        app.command(name)(getattr(import_module(f"sumprod.cli.{module}"), function))
     try:
         # The commands say this themselves, after the answer.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

@@ -1,15 +1,12 @@
-"""What the converters share: imports, refusals, and a model as plain tables over names."""
+"""What the converters share: refusals, and a model as plain tables over names."""
 
-import importlib
-import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sumprod.algebra.arrays import Floats
-from sumprod.errors import MissingPackageError, ModelError
+from sumprod.errors import ModelError
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import FactorGroup, GroupMember
 
@@ -19,21 +16,6 @@ class NamedTable(NamedTuple):
 
     scope: list[str]
     values: Floats
-
-
-def loading() -> AbstractContextManager[None]:
-    """Ignore another library's deprecations. pyAgrum's crash the process if warnings are errors."""
-    return warnings.catch_warnings(action="ignore", category=DeprecationWarning)
-
-
-def require(module: str) -> Any:
-    """Import a module of another library, or say how to install it."""
-    package = module.partition(".")[0]
-    try:
-        with loading():
-            return importlib.import_module(module)
-    except ImportError as error:
-        raise MissingPackageError(f"This needs {package} ({error}). Run: pip install --upgrade {package}") from error
 
 
 def refusal(function: str, given: object, choices: str) -> ModelError:

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from sumprod.exchange.common import check_model, each_factor, info_of, require
+from sumprod.exchange.common import check_model, each_factor, info_of
 from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.graphs import Graph, MarkovNetwork
+from sumprod.runtime.packages import require
 
 
 def to_networkx(model: Graph) -> Any:

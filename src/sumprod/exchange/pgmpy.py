@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from sumprod.errors import ModelError, listing
-from sumprod.exchange.common import check_model, info_of, merged_tables, named_tables, refusal, require
+from sumprod.exchange.common import check_model, info_of, merged_tables, named_tables, refusal
 from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.graphs import FactorGraph, Graph, Info, MarkovNetwork
+from sumprod.runtime.packages import require
 
 
 def from_pgmpy(model: Any) -> Any:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from sumprod.algebra.arrays import Floats
-from sumprod.exchange.common import NamedTable, check_model, loading, merged_tables, named_tables, refusal, require
+from sumprod.exchange.common import NamedTable, check_model, merged_tables, named_tables, refusal
 from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.graphs import Graph, MarkovNetwork
 from sumprod.model.states import Intervals
+from sumprod.runtime.packages import loading, require
 
 
 def from_pyagrum(model: Any) -> Any:

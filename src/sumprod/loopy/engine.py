@@ -14,7 +14,6 @@ from sumprod.factors.forms import Chain, Form
 from sumprod.loopy.arithmetic import Rule
 from sumprod.loopy.feasible import FeasibleSearch
 from sumprod.loopy.ladder import DEFAULT_TOLERANCES, Recipe, Rung, Solution, Starter, cold_start, solve, watch
-from sumprod.loopy.options import choice, fraction, optional_count
 from sumprod.loopy.problem import COLOURS, FROM_ROOTS, ORDERED, PARALLEL, Problem, Structure
 from sumprod.loopy.run import Run
 from sumprod.loopy.steps import FactorBeliefs, Step
@@ -23,6 +22,7 @@ from sumprod.model.engine import Answer, Engine, OnError
 from sumprod.model.evidence import EvidenceLike, Findings
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import FactorGroup
+from sumprod.model.options import choice, fraction, optional_count
 from sumprod.model.results import Layout, Posterior, Report
 from sumprod.model.variables import Selection
 

@@ -12,7 +12,6 @@ from sumprod.loopy.arithmetic import Rule, arithmetic
 from sumprod.loopy.decoding import decode, repaired, score_bound
 from sumprod.loopy.engine import LoopyEngine
 from sumprod.loopy.ladder import Recipe, Solution, cold_start
-from sumprod.loopy.options import number
 from sumprod.loopy.problem import FROM_ROOTS
 from sumprod.loopy.run import Run, Tuning
 from sumprod.loopy.steps import Step
@@ -20,6 +19,7 @@ from sumprod.loopy.sweeps import IMPOSSIBLE
 from sumprod.model.engine import Answer
 from sumprod.model.evidence import EvidenceLike, Findings
 from sumprod.model.graphs import Graph
+from sumprod.model.options import number
 from sumprod.model.results import Layout, Posterior
 from sumprod.model.variables import Selection
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from sumprod.algebra.arrays import Floats, Ints
 from sumprod.algebra.semirings import Semiring
 from sumprod.errors import ConvergenceWarning, ImpossibleEvidenceError, QueryError, TooLargeError
+from sumprod.model import options
 from sumprod.model.evidence import UNOBSERVED, EvidenceLike, Findings, encode
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import MAX_SCOPE, Factor, FactorGroup
@@ -203,10 +204,7 @@ class Engine:
         """Draw independent assignments given the evidence. `seed` is what `numpy.random.default_rng` takes."""
         if not isinstance(count, numbers.Integral) or count < 0:
             raise QueryError(f"The number of samples must be a whole number from 0 up, not {count!r}.")
-        try:
-            generator = np.random.default_rng(seed)
-        except (TypeError, ValueError):
-            raise QueryError(f"A seed is a whole number from 0 up, or a NumPy generator, not {seed!r}.") from None
+        generator = options.generator(seed)
         findings = self._encode(evidence)
         self._reserve(4.0 * count * findings.observed.size, f"{count:,} samples")
         answer = self._sample(findings, int(count), generator)

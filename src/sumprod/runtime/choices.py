@@ -10,7 +10,7 @@ from numba.core.imputils import lower_getattr_generic
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import NativeValue, models, register_model, unbox
 
-from sumprod.runtime.compiler import make_callable
+from sumprod.runtime.compiler import make_callable, source_digest
 from sumprod.runtime.kernels import Choice
 
 _choices: dict[str, Choice] = {}
@@ -27,11 +27,15 @@ class ChoiceType(types.Dummy):  # type: ignore[misc, unused-ignore]
 
 def type_of(choice: Choice) -> ChoiceType:
     """Give a choice its own type."""
-    name = f"choice_{choice.cache_name or next(_serial_numbers)}"
+    functions = [value for value in vars(choice).values() if inspect.isfunction(value)]
+    for function in functions:
+        make_callable(function)
+    if choice.cache_name is None:
+        name = f"choice_{next(_serial_numbers)}"
+    else:
+        # A kernel's own digest cannot see the functions and constants that reach it through a choice.
+        name = f"choice_{choice.cache_name}_{source_digest(type(choice).__init__, *functions)[:12]}"
     _choices[name] = choice
-    for value in vars(choice).values():
-        if inspect.isfunction(value):
-            make_callable(value)
     return ChoiceType(name, cacheable=choice.cache_name is not None)
 
 

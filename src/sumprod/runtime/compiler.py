@@ -54,12 +54,11 @@ def can_compile(function: Callable[..., Any], arguments: tuple[Any, ...]) -> boo
     return True
 
 
-def source_digest(function: Callable[..., Any]) -> str:
+def source_digest(*functions: Callable[..., Any]) -> str:
     """Hash all that a kernel's code depends on: the files of its callees, and its constants."""
-    package = Path(__file__).parent.parent
-    files = {*package.glob("runtime/*.py"), *package.glob("algebra/*.py")}
+    files = {Path(__file__).with_name(name) for name in ("choices.py", "compiler.py", "kernels.py")}
     constants = set()
-    pending, seen = [function], {function}
+    pending, seen = list(functions), set(functions)
     while pending:
         caller = pending.pop()
         files.add(Path(caller.__code__.co_filename))

@@ -12,11 +12,11 @@ from sumprod.loopy.kikuchi import rules
 from sumprod.loopy.kikuchi.double_loop import DoubleLoop
 from sumprod.loopy.kikuchi.plan import Plan, Projections, plan_for
 from sumprod.loopy.kikuchi.steps import Round
-from sumprod.loopy.options import fraction, optional_count
 from sumprod.model.engine import Answer, Engine
 from sumprod.model.evidence import UNOBSERVED, EvidenceLike, Findings
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import FactorGroup
+from sumprod.model.options import fraction, optional_count
 from sumprod.model.results import Layout, Posterior, Report
 from sumprod.model.variables import Selection
 from sumprod.runtime import progress

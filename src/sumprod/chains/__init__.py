@@ -1,0 +1,1 @@
+"""Models of sequences: hidden Markov models, conditional random fields and state-space models."""

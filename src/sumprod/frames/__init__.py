@@ -1,0 +1,1 @@
+"""Data frames and table files, to state codes or numbers and back."""

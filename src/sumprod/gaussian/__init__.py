@@ -1,0 +1,1 @@
+"""Linear-Gaussian models on any graph."""

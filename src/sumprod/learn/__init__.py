@@ -1,0 +1,69 @@
+"""Learning from data: the structure of a network, and the parameters of any kind of model."""
+
+import importlib
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from sumprod.errors import QueryError, listing
+from sumprod.model.options import check_keywords
+
+if TYPE_CHECKING:
+    from sumprod.learn.trees import chow_liu
+
+__all__ = ["chow_liu", "fit", "log_likelihood"]
+
+Fitted = TypeVar("Fitted")
+
+# For each kind of model, the module that has its `fit` and `log_likelihood`.
+_MODULES = {
+    "BayesianNetwork": "networks",
+    "MarkovNetwork": "potentials",
+    "FactorGraph": "potentials",
+    "HMM": "hmm",
+    "CRF": "crf",
+    "StateSpace": "state_space",
+}
+
+
+def fit(model: Fitted, data: Any, *more: Any, **options: Any) -> Fitted:
+    """Fit a model's parameters to data. The result is a new model with a `fit_report`, and the old one is unchanged.
+
+    Parameters
+    ----------
+    model
+        A `BayesianNetwork`, `MarkovNetwork`, `FactorGraph`, `HMM`, `CRF` or `StateSpace`.
+    data
+        For a graph, a data frame or the path of a table. For the others, a sequence or a list of them.
+    *more
+        For a `CRF`, the tags.
+    **options
+        `max_iterations` and `tolerance`, and those that the manual lists for each kind of model.
+
+    Examples
+    --------
+    >>> import pandas as pd, sumprod as sp
+    >>> net = sp.BayesianNetwork()
+    >>> _ = net.add("rain", ["no", "yes"])
+    >>> sp.learn.fit(net, pd.DataFrame({"rain": ["no", "no", "no", "yes"]})).table("rain").tolist()
+    [0.75, 0.25]
+    """
+    return _function("fit", model, options)(model, data, *more, **options)
+
+
+def log_likelihood(model: Any, data: Any, *more: Any, **options: Any) -> Any:
+    """The log probability of each row of a table, or of each sequence, with its blanks summed out."""
+    return _function("log_likelihood", model, options)(model, data, *more, **options)
+
+
+def _function(name: str, model: object, options: dict[str, Any]) -> Any:
+    for kind in type(model).__mro__:
+        if kind.__name__ in _MODULES and kind.__module__.startswith("sumprod."):
+            function = getattr(importlib.import_module(f"{__name__}.{_MODULES[kind.__name__]}"), name)
+            check_keywords(function, options, f"{name} for a {kind.__name__}")
+            return function
+    raise QueryError(f"{name} takes one of {listing(list(_MODULES))}, not a {type(model).__name__}.")
+
+
+def __getattr__(name: str) -> Any:
+    if name == "chow_liu":
+        return importlib.import_module(f"{__name__}.trees").chow_liu
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,62 @@
+"""Checks on the options of engines and of fitting."""
+
+import inspect
+import math
+import numbers
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from sumprod.errors import QueryError, listing
+
+_BELOW_ONE = math.nextafter(1, 0)
+
+
+def choice(option: str, value: object, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise QueryError(f"{option} is {value!r}. It must be one of {listing(choices)}.")
+    return value
+
+
+def number(option: str, value: object, least: float, most: float, allowed: str) -> float:
+    if not isinstance(value, numbers.Real) or not least <= float(value) <= most:
+        raise QueryError(f"{option} is {value!r}. It must be a number {allowed}.")
+    return float(value)
+
+
+def fraction(option: str, value: object) -> float:
+    return number(option, value, 0, _BELOW_ONE, "from 0 to below 1")
+
+
+def optional_count(option: str, value: object, least: int) -> int | None:
+    return None if value is None else count(option, value, least)
+
+
+def count(option: str, value: object, least: int) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise QueryError(f"{option} is {value!r}. It must be a whole number from {least} up.")
+    return int(value)
+
+
+def limits(max_iterations: object, tolerance: object) -> tuple[int, float]:
+    return count("max_iterations", max_iterations, 1), number("tolerance", tolerance, 0, math.inf, "from 0 up")
+
+
+def generator(seed: Any) -> "np.random.Generator":
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise QueryError(f"A seed is a whole number from 0 up, or a NumPy generator, not {seed!r}.") from None
+
+
+def keywords_of(function: Callable[..., Any]) -> list[str]:
+    """The names of the arguments that can be given only by keyword."""
+    return [name for name, each in inspect.signature(function).parameters.items() if each.kind is each.KEYWORD_ONLY]
+
+
+def check_keywords(function: Callable[..., Any], given: Iterable[str], subject: str) -> None:
+    """Refuse an option that a function does not take, and list those that it does."""
+    for name in given:
+        if name not in inspect.signature(function).parameters:
+            raise QueryError(f"{subject} has no option {name!r}. Its options are {listing(keywords_of(function))}.")
