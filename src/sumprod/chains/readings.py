@@ -1,0 +1,174 @@
+"""Sequences of readings, from whatever holds them to one flat array.
+
+An array, a data frame or a list of numbers is one sequence. A list of those, or an array with a further
+leading axis, is a batch. NaN, None and a masked entry are missing readings.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sumprod.algebra.arrays import Floats, Ints
+from sumprod.errors import EvidenceError
+
+
+class Sequences(NamedTuple):
+    """Sequences end to end. `values` may share memory with the caller's array, so nothing may write to it."""
+
+    values: Floats  # (steps of all sequences, width), in C order, with NaN for a missing reading.
+    starts: Ints  # Sequence i is values[starts[i] : starts[i + 1]].
+    batched: bool
+
+
+def numeric_sequences(data: Any, width: int | None = None) -> Sequences:
+    """Read one sequence of numbers or vectors, or a batch of them.
+
+    A list of lists is a batch, unless `width` is above 1 and the inner lists hold that many numbers each: then
+    they are the steps of one sequence. A list of arrays is always a batch.
+
+    Parameters
+    ----------
+    data
+        Arrays of shape (steps,) or (steps, width), lists, or frames and series of pandas, Polars or Arrow.
+        An array of shape (sequences, steps, width) is a batch.
+    width
+        The number of values in a reading, if the model fixes it.
+
+    Examples
+    --------
+    >>> found = numeric_sequences([np.array([1.0, 2.0]), [3, None]])
+    >>> found.values.tolist(), found.starts.tolist(), found.batched
+    ([[1.0], [2.0], [3.0], [nan]], [0, 2, 4], True)
+    """
+    if _is_batch(data, width):
+        parts = [_numbers(part, index) for index, part in enumerate(data)]
+        if width is None:
+            width = next((_steps(part, None, index).shape[1] for index, part in enumerate(parts) if len(part)), 1)
+        parts = [_steps(part, width, index) for index, part in enumerate(parts)]
+        found = Sequences(np.concatenate(parts), starts_of([len(part) for part in parts]), True)
+    elif (values := _numbers(data, None)).ndim == 3:
+        count, steps, columns = values.shape
+        flat = _steps(values.reshape(count * steps, columns), width, 0)
+        found = Sequences(flat, np.arange(count + 1, dtype=np.int64) * steps, True)
+    else:
+        found = Sequences(_steps(values, width, None), np.array([0, len(values)], dtype=np.int64), False)
+    if np.isinf(found.values).any():
+        row = int(np.isinf(found.values).any(axis=1).argmax())
+        where = place_of(row, found.starts, found.batched)
+        raise EvidenceError(f"The reading at {where} is infinite. Use NaN or None for a missing reading.")
+    return found
+
+
+def starts_of(lengths: Any) -> Ints:
+    """Where each of several sequences starts when they lie end to end, and where the last one ends."""
+    starts = np.zeros(len(lengths) + 1, dtype=np.int64)
+    np.cumsum(lengths, out=starts[1:])
+    return starts
+
+
+def place_of(row: int, starts: Ints, batched: bool) -> str:
+    """Name a row of the flat array for a message, as "step 3" or "step 3 of sequence 1". Both count from 0."""
+    sequence = int(np.searchsorted(starts, row, side="right")) - 1
+    return _place(row - int(starts[sequence]), sequence if batched else None)
+
+
+def is_collection(item: Any) -> bool:
+    """Whether something holds readings, rather than being a number, a name or a blank."""
+    return hasattr(item, "__len__") and not isinstance(item, str | bytes) and getattr(item, "ndim", 1) > 0
+
+
+def is_blank(item: Any) -> bool:
+    """Whether a single value stands for a missing reading."""
+    if isinstance(item, float | np.floating):
+        return math.isnan(item)
+    return item is None or item is np.ma.masked or type(item).__name__ in ("NAType", "NaTType")
+
+
+def as_array(data: Any) -> Any:
+    """The values of an array, a list, a frame or a series, of whatever type they have. Masked ones become blanks."""
+    if isinstance(data, np.ndarray):
+        if type(data) is np.ndarray or not np.ma.isMaskedArray(data):
+            return np.asarray(data)
+        return np.where(np.ma.getmaskarray(data), np.nan if data.dtype.kind in "biuf" else None, np.ma.getdata(data))
+    if hasattr(data, "column_names"):  # An Arrow table has no array of its own when its columns differ in type.
+        return np.column_stack([np.asarray(column) for column in data.columns])
+    if isinstance(data, list | tuple):
+        try:
+            array = np.asarray(data)
+        except ValueError:
+            return np.fromiter(data, dtype=object, count=len(data))
+        # Among strings, NumPy would turn NaN into "nan".
+        return np.array(data, dtype=object) if array.dtype.kind in "US" else array
+    return np.asarray(data)
+
+
+def _place(step: int, sequence: int | None) -> str:
+    return f"step {step:,}" if sequence is None else f"step {step:,} of sequence {sequence:,}"
+
+
+def _is_batch(data: Any, width: int | None) -> bool:
+    if not isinstance(data, list | tuple):
+        return False
+    first = next((item for item in data if not is_blank(item)), None)
+    if not is_collection(first):
+        return False
+    is_row = isinstance(first, list | tuple) and len(first) == width and not any(map(is_collection, first))
+    return width == 1 or not is_row
+
+
+def _numbers(data: Any, sequence: int | None) -> Floats:
+    array = as_array(data)
+    subject = "A sequence" if sequence is None else f"Sequence {sequence:,}"
+    if array.ndim == 0:
+        raise EvidenceError(f"{subject} must be an array, a list or a data frame of readings, not {data!r:.60}.")
+    if array.dtype.kind in "biuf":
+        return np.ascontiguousarray(array, dtype=np.float64)
+    if array.dtype.kind not in "OUS":
+        raise EvidenceError(f"{subject} must hold real numbers, not values of type {array.dtype}.")
+    try:
+        return np.ascontiguousarray(array, dtype=np.float64)
+    except (TypeError, ValueError, OverflowError):
+        return _step_by_step(array, sequence)
+
+
+def _step_by_step(array: Any, sequence: int | None) -> Floats:
+    """The slow way, for blanks that NumPy does not know, for whole readings left blank, and to place an error."""
+    rows: dict[int, Floats] = {}
+    shape: tuple[int, ...] | None = None
+    for step, reading in enumerate(array):
+        if is_blank(reading):
+            continue
+        try:
+            entries = np.array(reading, dtype=object)
+            row = np.array([math.nan if is_blank(entry) else float(entry) for entry in entries.flat])
+        except (TypeError, ValueError, OverflowError):
+            shown = reading.tolist() if isinstance(reading, np.ndarray | np.generic) else reading
+            raise EvidenceError(f"The reading at {_place(step, sequence)} is not numeric: {shown!r:.80}.") from None
+        shape = entries.shape if shape is None else shape
+        if entries.shape != shape:
+            raise EvidenceError(
+                f"The reading at {_place(step, sequence)} has {entries.size} values, and those before it have "
+                f"{math.prod(shape)}."
+            )
+        rows[step] = row.reshape(shape)
+    values = np.full((len(array), *(shape or ())), np.nan)
+    for step, row in rows.items():
+        values[step] = row
+    return values
+
+
+def _steps(values: Floats, width: int | None, sequence: int | None) -> Floats:
+    """Give one sequence the shape (steps, width)."""
+    if values.ndim > 2:
+        subject = "The data" if sequence is None else f"Sequence {sequence:,}"
+        raise EvidenceError(f"{subject} has shape {values.shape}. A sequence has shape (steps,) or (steps, width).")
+    found = 1 if values.ndim == 1 else values.shape[1]
+    if width is None or found == width:
+        return values.reshape(len(values), found)
+    if not len(values) or (values.ndim == 1 and np.isnan(values).all()):
+        return np.full((len(values), width), np.nan)
+    raise EvidenceError(
+        f"The reading at {_place(0, sequence)} has {found} value{'s' * (found != 1)}, and should have {width}. "
+        "An array is one sequence with a row for each step, and a list of arrays is a batch."
+    )
