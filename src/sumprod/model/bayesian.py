@@ -211,6 +211,34 @@ class BayesianNetwork(Graph):
         errors = (np.abs(log_sum(twin.log_table(factor), axis=-1)).max() for factor in log_tables)
         return twin if max(errors, default=0) < 1e-14 else twin._copy_into(FactorGraph())
 
+    def with_tables(self, tables: Mapping[Factor, ArrayLike]) -> Self:
+        """A copy in which the given variables, or bulk groups, have new conditional tables. It keeps `info`.
+
+        Examples
+        --------
+        >>> net = BayesianNetwork()
+        >>> _ = net.add("rain", ["no", "yes"])
+        >>> net.with_tables({"rain": [0.8, 0.2]}).table("rain").tolist()
+        [0.8, 0.2]
+        """
+        twin = self.copy()
+        for factor, table in tables.items():
+            twin._set_table(factor, table)
+        return twin
+
+    def _set_table(self, factor: Factor, table: ArrayLike) -> None:
+        group, row = self.locate(factor)
+        scopes = group.scopes if row is None else group.scopes[row : row + 1]
+        shape, count = tuple(self.variables.counts[scopes[0]].tolist()), len(group) if row is None else None
+        new = self._conditional(table, shape, count, scopes[:, :-1], lambda at: self.variables[scopes[at, -1]])
+        if new is None:
+            raise ModelError(f"The new table of {self.variables[scopes[0, -1]]!r} cannot be None.")
+        if row is not None and group.bulk:
+            values = self.table(group).copy()
+            values[row] = new.values[0]
+            new = Tables(frozen(values), logs=False)
+        self.replace_checked(group.with_tables(new))
+
     def copy(self) -> Self:
         twin = super().copy()
         twin._order = self._order

@@ -12,6 +12,7 @@ from sumprod.errors import ModelError, QueryError, UnknownNameError, listing
 from sumprod.factors.forms import Form
 from sumprod.factors.kinds import Kind, checked_form, of_rows
 from sumprod.factors.tables import Tables, checked_tables
+from sumprod.model.fitting import FitReport
 from sumprod.model.groups import MAX_SCOPE, Factor, FactorGroup, GroupMember, RaggedGroup, scope_shape, table_shape
 from sumprod.model.states import Intervals, StatesLike
 from sumprod.model.variables import Selection, Variable, Variables
@@ -34,7 +35,11 @@ class Graph:
     ----------
     variables
         The names of the variables, in the order of their ids.
+    fit_report
+        How the model was fitted to data. It is None if it was not, or if it has been edited since.
     """
+
+    fit_report: FitReport | None = None
 
     def __init__(self, name: str | None = None) -> None:
         self.name = name
@@ -45,14 +50,18 @@ class Graph:
 
     def add_variable(self, name: object, states: StatesLike) -> int:
         """Add a variable, and give its id. `states` is a list of names, a count or `Intervals`."""
-        return self.variables.add(str(name), states)
+        variable = self.variables.add(str(name), states)
+        self.fit_report = None
+        return variable
 
     def add_variables(self, name: object, shape: int | Sequence[int], states: StatesLike | Ints) -> Ints:
         """Add an array of variables, with names such as `pixel[3,4]`, and give their ids.
 
         `states` is what they all share, or a NumPy integer array with a count for each.
         """
-        return self.variables.add_block(str(name), shape, states)
+        ids = self.variables.add_block(str(name), shape, states)
+        self.fit_report = None
+        return ids
 
     def states(self, variable: Variable) -> list[str]:
         """The names of a variable's states."""
@@ -163,7 +172,7 @@ class Graph:
     def _copy_into(self, twin: AnyGraph) -> AnyGraph:
         twin.name, twin.variables = self.name, self.variables.copy()
         twin._groups, twin._group_names = self._groups.copy(), self._group_names.copy()
-        twin._info = self._info.copy()
+        twin._info, twin.fit_report = self._info.copy(), self.fit_report
         return twin
 
     def _own(self, group: FactorGroup) -> FactorGroup:
@@ -191,11 +200,13 @@ class Graph:
                 raise ModelError(f"There is already a factor called {name!r}.")
             self._group_names[name] = group.position
         self._groups.append(group)
+        self.fit_report = None
         return group
 
     def replace_checked(self, group: FactorGroup) -> None:
         """Put a group at its `position`, with no checks. In a Bayesian network it must have the same children."""
         self._groups[group.position] = group
+        self.fit_report = None
 
     def _rows(self, scopes: Selection) -> Ints | list[Ints]:
         """The ids of some scopes: an array, or a list of rows if their lengths differ."""
@@ -349,6 +360,7 @@ class MarkovNetwork(FactorGraph):
         for variable in ids[ids[:, 0] == ids[:, 1], 0][:1]:
             raise ModelError(f"An edge cannot join {self.variables[variable]!r} to itself.")
         self._bare_edges.append(ids)
+        self.fit_report = None
 
     def bare_edge_ids(self) -> Ints:
         """The edges that were added with no potential, as they were given: a row of two ids each."""

@@ -55,7 +55,7 @@ class States:
     def find(self, label: object, variable: str) -> int:
         """The position of the state that a label names. A number is a name too, never a position."""
         for text in _spellings(label):
-            matches = self._matches(text)
+            matches = self.matches(text)
             if len(matches) == 1:
                 return matches[0]
             if matches:
@@ -64,7 +64,8 @@ class States:
         shown = label.item() if isinstance(label, np.generic) else label
         raise UnknownNameError(f"{variable!r} has no state {shown!r}. Its states are {self._listing()}.")
 
-    def _matches(self, text: str) -> list[int]:
+    def matches(self, text: str) -> list[int]:
+        """The position of the state of this name, or else of all that differ from it only in case or outer spaces."""
         if text in self.positions:
             return [self.positions[text]]
         return self._loose_positions.get(loose(text), [])
@@ -99,7 +100,7 @@ class CountedStates(States):
     def name(self, position: int) -> str:
         return str(position)
 
-    def _matches(self, text: str) -> list[int]:
+    def matches(self, text: str) -> list[int]:
         return [int(text)] if is_numeral(text.strip(), self.count) else []
 
     def _listing(self) -> str:
@@ -148,7 +149,7 @@ class Intervals(States):
             raise ModelError(f"{len(pairs)} intervals need as many different names, not {self._listing()}.")
 
     def find(self, label: Any, variable: str) -> int:
-        if isinstance(label, str) and self._matches(label):
+        if isinstance(label, str) and self.matches(label):
             return super().find(label, variable)
         try:
             number = float(label)

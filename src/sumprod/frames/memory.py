@@ -1,0 +1,142 @@
+"""Data frames of pandas, Polars and Arrow: reading their columns, and giving back a frame of the same kind."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sumprod.errors import EvidenceError
+from sumprod.frames.sources import Batch, Column, Labelled, Part, Source, sliced
+
+
+class Frame(Part):
+    """A table in memory, which is one part. This class reads Arrow's, and the others read theirs as Arrow columns."""
+
+    def __init__(self, native: Any) -> None:
+        self.native = native
+
+    def source(self) -> Source:
+        return Source("the table", self.native.schema.names, [self])
+
+    def column(self, place: int) -> Column:
+        return self.native.column(place)
+
+    def with_columns(self, replaced: Mapping[int, Any], added: Mapping[str, Any]) -> Any:
+        """A new frame of this kind, with Arrow columns in place of some of its own, and others after them."""
+        table = self.native
+        for place, column in replaced.items():
+            table = table.set_column(place, table.schema.names[place], column)
+        for name, column in added.items():
+            table = table.append_column(name, _single(column) if isinstance(table, pa.RecordBatch) else column)
+        return table
+
+    def batches(self, wanted: Sequence[int], rows: int) -> Iterator[Batch]:
+        return sliced(self, {place: self.column(place) for place in wanted}, len(self.native), rows)
+
+    def place(self, row: int) -> str:
+        return f"Row {row}"
+
+
+class _Polars(Frame):
+    def column(self, place: int) -> Column:
+        series = self.native.to_series(place)
+        return _mixed(series.to_numpy()) if str(series.dtype) == "Object" else series.to_arrow()
+
+    def source(self) -> Source:
+        return Source("the table", self.native.columns, [self])
+
+    def with_columns(self, replaced: Mapping[int, Any], added: Mapping[str, Any]) -> Any:
+        import polars
+
+        columns = {self.native.columns[place]: column for place, column in replaced.items()} | dict(added)
+        return self.native.with_columns([polars.Series(name, column) for name, column in columns.items()])
+
+
+class _Pandas(Frame):
+    def source(self) -> Source:
+        source = Source("the table", [str(name) for name in self.native.columns], [self])
+        source.index_names = [str(name) for name in self.native.index.names if name is not None]
+        return source
+
+    def column(self, place: int) -> Column:
+        import pandas
+
+        series = self.native.iloc[:, place]
+        if isinstance(series.dtype, pandas.CategoricalDtype):
+            return Labelled(series.array.codes.astype(np.int32) + 1, [None, *series.array.categories.tolist()])
+        if series.dtype != object or pandas.api.types.infer_dtype(series) == "string":
+            try:
+                return pa.array(series, from_pandas=True)
+            except (pa.ArrowException, TypeError):
+                pass  # Arrow has no sparse or complex type.
+        return _mixed(series.to_numpy(object, na_value=None))
+
+    def with_columns(self, replaced: Mapping[int, Any], added: Mapping[str, Any]) -> Any:
+        import pandas
+
+        frame = self.native.copy(deep=False)
+        for place, column in replaced.items():
+            frame.isetitem(place, _like(frame.dtypes.iloc[place], column))
+        if added:
+            extra = pa.table(dict(added)).to_pandas().set_axis(frame.index)
+            frame = pandas.concat([frame, extra], axis=1)
+            frame.attrs = self.native.attrs
+        return frame
+
+    def place(self, row: int) -> str:
+        (label,) = self.native.index[row : row + 1].tolist()
+        return f"Row {row}" if label == row else f"Row {row} (index {label!r})"
+
+
+def _like(dtype: Any, column: Any) -> Any:
+    """A pandas array, which is of the type of the one that it replaces where Arrow's type shows that it can be."""
+    import pandas
+
+    if isinstance(column, Labelled):
+        if not isinstance(dtype, pandas.CategoricalDtype):
+            return pandas.Series(column.labels, dtype=object).to_numpy()[column.codes]
+        known = dtype.categories.tolist()
+        known += dict.fromkeys(label for label in column.labels if label is not None and label not in known)
+        codes = pandas.Index(known).get_indexer(column.labels)[column.codes]
+        return pandas.Categorical.from_codes(codes, known, dtype.ordered)
+    if hasattr(dtype, "__from_arrow__") and pa.array(pandas.array([], dtype)).type == column.type:
+        return dtype.__from_arrow__(column)
+    return column.to_pandas().array
+
+
+def _single(column: Any) -> Any:
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def _mixed(cells: Any) -> Labelled:
+    """Number Python objects. The type is part of the key since True, 1 and 1.0 are equal, yet may be three states."""
+    keys = list(zip(map(type, cells), cells, strict=True))
+    try:
+        numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    except TypeError:
+        return _mixed([cell if cell is None else str(cell) for cell in cells])
+    return Labelled(np.fromiter(map(numbers.__getitem__, keys), np.int32, len(keys)), [cell for _, cell in numbers])
+
+
+def frame_of(data: Any) -> Frame:
+    """Wrap a user's data frame, or a dict of columns."""
+    import narwhals.dependencies as kinds
+
+    if kinds.is_pandas_dataframe(data):
+        return _Pandas(data)
+    if kinds.is_polars_dataframe(data):
+        return _Polars(data)
+    if kinds.is_polars_lazyframe(data):
+        return _Polars(data.collect())
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return Frame(data)
+    if isinstance(data, Mapping) or hasattr(data, "__arrow_c_stream__"):
+        try:
+            return Frame(pa.table(dict(data) if isinstance(data, Mapping) else data))
+        except (pa.ArrowException, TypeError, ValueError) as error:
+            raise EvidenceError(f"The {type(data).__name__} does not form a table: {error}.") from None
+    raise EvidenceError(
+        "A table is a data frame of pandas, Polars or Arrow, or the path of a CSV or Parquet file, "
+        f"not a {type(data).__name__}."
+    )

@@ -1,0 +1,96 @@
+"""What every table is to those who read it: named columns, in parts that can be read on their own."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sumprod.algebra.arrays import Ints
+from sumprod.runtime import progress
+
+
+class Labelled(NamedTuple):
+    """A column as its different values, and each row's number among them. Some values may be in no row."""
+
+    codes: Ints
+    labels: list[Any]
+
+    def slice(self, first: int, count: int) -> "Labelled":
+        return Labelled(self.codes[first : first + count], self.labels)
+
+
+# An Arrow array, chunked or not, or a `Labelled`, which can hold values of mixed types.
+Column = Any
+
+
+class Batch(NamedTuple):
+    """Some rows of one part."""
+
+    part: "Part"
+    columns: dict[int, Column]  # By their places in the header.
+    rows: Ints  # Where each row lies in the part.
+    done: float | None  # The share of the part that has now been read.
+
+    def place(self, row: int, column: str | None = None) -> str:
+        """Name one of these rows, or a cell in it, for a message."""
+        where = self.part.place(int(self.rows[row]))
+        return where if column is None else f"{where}, column {column!r}"
+
+
+class Part:
+    """Rows that can be read apart from the rest of their table. A part of a file can be pickled."""
+
+    def batches(self, wanted: Sequence[int], rows: int) -> Iterator[Batch]:
+        """Read some columns, about `rows` rows at a time. There is at least one batch, which may be empty."""
+        raise NotImplementedError
+
+    def place(self, row: int) -> str:
+        """Name a row as its owner would look for it."""
+        raise NotImplementedError
+
+
+class Source:
+    """A data frame, a file or a folder of files.
+
+    Attributes
+    ----------
+    title
+        What a message calls it.
+    names
+        The header.
+    index_names
+        The names in a pandas index, which are not columns.
+    decimal
+        The mark in numbers that are written as text, if that is known.
+    favours_commas
+        Whether it was saved where 1.234 may be over a thousand.
+    """
+
+    decimal: str | None = None
+    favours_commas = False
+    index_names: Sequence[str] = ()
+
+    def __init__(self, title: str, names: Sequence[str], parts: Sequence[Part]) -> None:
+        self.title, self.names, self.parts = title, list(names), list(parts)
+
+    def batches(self, wanted: Sequence[int], rows: int, stage: str = "Reading") -> Iterator[Batch]:
+        """The batches of each part in turn, with reports of progress."""
+        for number, part in enumerate(self.parts):
+            for batch in part.batches(wanted, rows):
+                yield batch
+                progress.report(stage, None if batch.done is None else (number + batch.done) / len(self.parts))
+
+    def without_empty_rows(self) -> "Source":
+        """The same table without the rows of bare separators that a spreadsheet writes for its empty rows."""
+        return self
+
+    def __repr__(self) -> str:
+        return f"<{self.title}: {len(self.names):,} columns>"
+
+
+def sliced(part: Part, columns: dict[int, Column], length: int, rows: int) -> Iterator[Batch]:
+    """Cut columns that are in memory into batches."""
+    for first in range(0, max(length, 1), rows):
+        stop = min(first + rows, length)
+        pieces = {place: column.slice(first, stop - first) for place, column in columns.items()}
+        yield Batch(part, pieces, np.arange(first, stop), stop / max(length, 1))
