@@ -224,7 +224,7 @@ def changed(tree, path, value):
     ("build", "path", "value", "message"),
     [
         (structure, [0, "version"], 2, "version 2 of the format.*later release"),
-        (structure, [0, "type"], "HMM", "holds a 'HMM'.*later release"),
+        (structure, [0, "type"], "Forest", "holds a 'Forest'.*later release"),
         (structure, [0, "type"], "FactorGraph", "no numbers"),
         (structure, [0, "variables", 0, "shape"], [10**4, 10**4], "claims more variables"),
         (structure, [0, "counts"], [0, 10**12], "claims more of 'integers'"),

@@ -60,3 +60,8 @@ def check_keywords(function: Callable[..., Any], given: Iterable[str], subject: 
     for name in given:
         if name not in inspect.signature(function).parameters:
             raise QueryError(f"{subject} has no option {name!r}. Its options are {listing(keywords_of(function))}.")
+
+
+def precision(value: object) -> str:
+    """The name of a type of float, which may be given as NumPy's own."""
+    return choice("precision", getattr(value, "__name__", str(value)), ("float64", "float32"))
