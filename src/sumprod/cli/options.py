@@ -68,7 +68,7 @@ def question(
     **tuning: Any,
 ) -> Question:
     """Read the files and make the engine. Findings from `-e` hold in every case of the evidence file."""
-    model = sp.read(path)
+    model = graph_at(path)
     typed: Case = {}
     for text in findings or []:
         _observe(typed, *read_finding(text, model), "Another -e")
@@ -80,6 +80,16 @@ def question(
     elif typed:
         evidence = _merged(evidence, typed, model, str(evidence_file))
     return Question(model, engine_with(model, method, max_memory=max_memory, **tuning), evidence)
+
+
+def graph_at(path: Path) -> sp.Graph:
+    """Read a model of discrete variables, which is not the only kind that a `.sumprod` file can hold."""
+    model = sp.read(path)
+    if not isinstance(model, sp.Graph):
+        raise sp.FileError(
+            f"{path} holds a {type(model).__name__}, but this command needs a graph of discrete variables."
+        )
+    return model
 
 
 def engine_with(model: sp.Graph, method: str, **options: Any) -> sp.Engine:

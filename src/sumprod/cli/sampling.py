@@ -1,6 +1,5 @@
 """The command `sample`, which writes rows as they are drawn so that any number fits in memory."""
 
-import re
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,6 +14,7 @@ from sumprod.cli.printing import exit_unless_converged, json_cases, report_of, t
 from sumprod.cli.progress import showing_progress
 from sumprod.cli.terminal import displayed, emit, is_terminal
 from sumprod.formats.storage import save
+from sumprod.frames.escaping import csv_cell
 from sumprod.model.display import free_name
 from sumprod.runtime import progress
 
@@ -22,9 +22,6 @@ from sumprod.runtime import progress
 DRAWN_AT_ONCE = 4_000_000
 # States in one piece of text.
 _WRITTEN_AT_ONCE = 2_000
-
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
-_PLAIN_NUMBER = re.compile(r"[+-][0-9]+(\.[0-9]+)?")
 
 
 def sample(
@@ -56,19 +53,6 @@ def sample(
             save(output, pieces)
     for report in draws.reports.values():
         exit_unless_converged(report)
-
-
-def csv_cell(text: str) -> str:
-    """Quote a cell where CSV needs it, with an apostrophe before what a spreadsheet would run as a formula.
-
-    >>> print(csv_cell("=A1"), csv_cell("-1"), csv_cell('[0, 5")'))
-    '=A1 -1 "[0, 5"")"
-    """
-    if _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text):
-        text = "'" + text
-    # Some spreadsheets split at semicolons and tabs too.
-    needs_quotes = not text or text != text.strip() or any(letter in text for letter in ',";\t\r\n')
-    return '"' + text.replace('"', '""') + '"' if needs_quotes else text
 
 
 class _Draws:

@@ -71,7 +71,7 @@ class CellReader:
         return True
 
     def _read_labels(self, column: Column, positions: Ints) -> bool:
-        codes, labels = labelled(column)
+        codes, labels, _ = labelled(column)
         table = list(map(self.position, labels))
         if len(codes):
             look_up(codes, np.array(table), positions)

@@ -10,7 +10,7 @@ from sumprod.algebra.arrays import Flags, Floats, Ints
 from sumprod.errors import EvidenceError, UnknownNameError
 from sumprod.frames.cells import UNKNOWN, CellReader, marks_by_column
 from sumprod.frames.headers import match_headers, place_of
-from sumprod.frames.labels import labelled
+from sumprod.frames.labels import cell_at
 from sumprod.frames.numerals import NumberReader
 from sumprod.frames.reading import open_table
 from sumprod.frames.sources import Batch, Source
@@ -143,16 +143,11 @@ class Encoder:
         """The error for the first cell that is no state."""
         row = int(faults.any(axis=0).argmax())
         column = int(faults[:, row].argmax())
-        complaint = self.readers[column].complaint(cell_of(batch, self.places[column], row))
+        complaint = self.readers[column].complaint(cell_at(batch.columns[self.places[column]], row))
         return UnknownNameError(
             f"{batch.place(row, self.header(column))}: {complaint} If it marks a blank, list it in blanks (--blank). "
             f"{advice}"
         )
-
-
-def cell_of(batch: Batch, place: int, row: int) -> object:
-    codes, labels = labelled(batch.columns[place].slice(row, 1))
-    return labels[codes[0]]
 
 
 class Weigher:
@@ -168,7 +163,7 @@ class Weigher:
             place = functools.partial(batch.place, column=self.source.names[column])
             self.parts.append(self.numbers.read(batch.columns[column], place))
             for row in _faulty(self.parts[-1]):
-                cell = cell_of(batch, column, row)
+                cell = cell_at(batch.columns[column], row)
                 shown = "a blank" if cell is None else repr(cell)
                 raise EvidenceError(f"{place(row)}: A weight must be a finite number from 0 up, not {shown}.")
 

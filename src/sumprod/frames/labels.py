@@ -66,6 +66,11 @@ def labelled(column: Column) -> Labelled:
     return Labelled(codes.to_numpy(), labels)
 
 
+def cell_at(column: Column, row: int) -> object:
+    cell = labelled(column.slice(row, 1))
+    return cell.labels[cell.codes[0]]
+
+
 def _few_texts(array: Any) -> Labelled | None:
     """Read Arrow's buffers directly, unless the column has more than `_MOST_TEXTS` different texts."""
     validity, offsets, text = array.buffers()

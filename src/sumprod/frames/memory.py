@@ -64,7 +64,7 @@ class _Pandas(Frame):
 
         series = self.native.iloc[:, place]
         if isinstance(series.dtype, pandas.CategoricalDtype):
-            return Labelled(series.array.codes.astype(np.int32) + 1, [None, *series.array.categories.tolist()])
+            return Labelled(series.array.codes.astype(np.int32) + 1, [None, *series.array.categories.tolist()], True)
         if series.dtype != object or pandas.api.types.infer_dtype(series) == "string":
             try:
                 return pa.array(series, from_pandas=True)

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from sumprod.errors import FileError, listing
 from sumprod.frames.reading import is_parquet
-from sumprod.frames.sources import Batch, Part, Source
+from sumprod.frames.sources import Batch, Part, Source, joined
 
 # How Hive's layout spells a null in the name of a folder.
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -33,10 +33,8 @@ class ParquetPart(Part):
                 raise FileError(f"{self.path} and the first file of its folder differ in the columns {listing(odd)}.")
             read, first = [self.names[place] for place in wanted if self.names[place] in stored], 0
             # A reader of the whole file keeps what it has read of each row group.
-            pieces = (
-                piece for group in range(file.num_row_groups) for piece in file.iter_batches(rows, [group], read)
-            )
-            for piece in _joined(pieces, rows) if total else [file.schema_arrow.empty_table()]:
+            pieces = (piece for group in range(file.num_row_groups) for piece in file.iter_batches(rows, [group], read))
+            for piece in joined(pieces, rows) if total else [file.schema_arrow.empty_table()]:
                 count = piece.num_rows
                 columns = {place: self._column(piece, self.names[place], stored) for place in wanted}
                 yield Batch(self, columns, np.arange(first, first + count), (first + count) / max(total, 1))
@@ -49,19 +47,6 @@ class ParquetPart(Part):
 
     def place(self, row: int) -> str:
         return f"{self.path}, row {row}"
-
-
-def _joined(pieces: Iterator[Any], rows: int) -> Iterator[Any]:
-    """Join small row groups, since each batch has a fixed cost."""
-    held, count = [], 0
-    for piece in pieces:
-        held.append(piece)
-        count += piece.num_rows
-        if 2 * count > rows:
-            yield pa.Table.from_batches(held) if piece.num_columns else pa.table({"": pa.nulls(count)})
-            held, count = [], 0
-    if held:
-        yield pa.Table.from_batches(held) if held[0].num_columns else pa.table({"": pa.nulls(count)})
 
 
 @contextmanager
@@ -90,7 +75,10 @@ def parquet_source(path: Path) -> Source:
     if len(set(names)) < len(names):
         raise FileError(f"{files[0]} has two columns called {max(names, key=names.count)!r}.")
     names += [name for name in constants[0] if name not in names]
-    return Source(str(path), names, [ParquetPart(file, names, own) for file, own in zip(files, constants, strict=True)])
+    parts = [ParquetPart(file, names, own) for file, own in zip(files, constants, strict=True)]
+    source = Source(str(path), names, parts)
+    source.folder = path if path.is_dir() else None
+    return source
 
 
 def _natural(path: Path) -> list[Any]:

@@ -1,13 +1,18 @@
 """From whatever a user gives as a table to a `Source`."""
 
 import os
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from sumprod.errors import FileError
 from sumprod.formats.storage import as_path
+from sumprod.frames.labels import as_arrow
 from sumprod.frames.sources import Source
 
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_ROWS_AT_ONCE = 1 << 17
 
 
 def open_table(data: Any) -> Source:
@@ -19,7 +24,7 @@ def open_table(data: Any) -> Source:
 
         return frame_of(data).source()
     path = as_path(data)
-    if path.suffix.lower() in _WORKBOOKS:
+    if is_workbook(path):
         raise FileError(f"{path} is a workbook. Save its sheet as CSV UTF-8.")
     if is_parquet(path) or path.is_dir():
         from sumprod.frames.parquet import parquet_source
@@ -30,8 +35,19 @@ def open_table(data: Any) -> Source:
     return csv_file(path)
 
 
-def is_parquet(path: "os.PathLike[str]") -> bool:
-    return os.fspath(path).lower().endswith((".parquet", ".pq", ".parq"))
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq", ".parq")
+
+
+def is_workbook(path: Path) -> bool:
+    return path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+
+
+def tables_of(data: Any) -> Iterator[Any]:
+    """Read any table as Arrow tables, a batch of rows each."""
+    source = open_table(data).without_empty_rows()
+    for batch in source.batches(range(len(source.names)), _ROWS_AT_ONCE):
+        yield pa.table(list(map(as_arrow, batch.columns.values())), source.names)
 
 
 def read_table(data: Any) -> Any:
@@ -46,11 +62,14 @@ def read_table(data: Any) -> Any:
     ...     read_table(path).to_pydict()
     {'code': ['007', '008'], 'region': ['NA', None]}
     """
-    import pyarrow as pa
+    return stacked(list(tables_of(data)))
 
-    from sumprod.frames.labels import as_arrow
 
-    source = open_table(data).without_empty_rows()
-    batches = source.batches(range(len(source.names)), 1 << 20)
-    tables = [pa.table(list(map(as_arrow, batch.columns.values())), source.names) for batch in batches]
-    return pa.concat_tables(tables, promote_options="permissive") if len(tables) > 1 else tables[0]
+def stacked(tables: list[Any]) -> Any:
+    """Arrow tables with the same columns, as one."""
+    if all(table.schema == tables[0].schema for table in tables):
+        return pa.concat_tables(tables)
+    try:
+        return pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise FileError(f"The parts of the table differ in the type of a column: {error}.") from None

@@ -1,12 +1,16 @@
 """What every table is to those who read it: named columns, in parts that can be read on their own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from sumprod.algebra.arrays import Ints
 from sumprod.runtime import progress
+
+_MOST_JOINED_BYTES = 1 << 26
 
 
 class Labelled(NamedTuple):
@@ -14,9 +18,10 @@ class Labelled(NamedTuple):
 
     codes: Ints
     labels: list[Any]
+    is_declared: bool = False  # Whether the labels are the categories of the column's type, in their order.
 
     def slice(self, first: int, count: int) -> "Labelled":
-        return Labelled(self.codes[first : first + count], self.labels)
+        return self._replace(codes=self.codes[first : first + count])
 
 
 # An Arrow array, chunked or not, or a `Labelled`, which can hold values of mixed types.
@@ -60,12 +65,18 @@ class Source:
         The header.
     index_names
         The names in a pandas index, which are not columns.
+    folder
+        The folder whose files are its parts, if there is one.
+    is_text
+        Whether its header is only a line of text, which may be missing.
     decimal
         The mark in numbers that are written as text, if that is known.
     favours_commas
         Whether it was saved where 1.234 may be over a thousand.
     """
 
+    folder: Path | None = None
+    is_text = False
     decimal: str | None = None
     favours_commas = False
     index_names: Sequence[str] = ()
@@ -94,3 +105,16 @@ def sliced(part: Part, columns: dict[int, Column], length: int, rows: int) -> It
         stop = min(first + rows, length)
         pieces = {place: column.slice(first, stop - first) for place, column in columns.items()}
         yield Batch(part, pieces, np.arange(first, stop), stop / max(length, 1))
+
+
+def joined(pieces: Iterable[Any], rows: int) -> Iterator[Any]:
+    """Join Arrow's record batches into tables of about `rows` rows, since each batch has a fixed cost."""
+    held, count, size = [], 0, 0
+    for piece in pieces:
+        held.append(piece)
+        count, size = count + piece.num_rows, size + piece.get_total_buffer_size()
+        if 2 * count > rows or size > _MOST_JOINED_BYTES:
+            yield pa.Table.from_batches(held)
+            held, count, size = [], 0, 0
+    if count:
+        yield pa.Table.from_batches(held)

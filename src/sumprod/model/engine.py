@@ -236,6 +236,69 @@ class Engine:
             return reported(values, answer.report)
         return table_over(self._model.variables, scope, values, answer.report)
 
+    def predict(self, data: Any, targets: Selection | None = None, **options: Any) -> Any:
+        """Answer a query for each row of a table, with the row's cells as evidence and its blanks summed out.
+
+        Parameters
+        ----------
+        data
+            A data frame of pandas, Polars or Arrow, or the path of a CSV file, a Parquet file or a folder of them.
+        targets
+            The variables to predict. Their own columns are not used as evidence. By default every column is used,
+            and every variable is answered for.
+        **options
+            `answer`: "posterior", which adds a column for each state, such as "rain=yes"; "best", which adds the best
+            joint assignment, as "rain_best", and its "log_score"; or "log_likelihood".
+            `columns`: `{header: variable}` where they differ, and `{header: None}` for a column that is no evidence.
+            `blanks`: more values that mean a blank, as a list or as a dict of lists by header.
+            `on_error`: for unknown states and impossible rows. "raise"; "mark", which leaves the row without an answer
+            and says why in the column "error"; or "blank". `unknown` sets it for unknown states alone.
+            `prefix`: text to put before the name of each new column.
+            `output`: a CSV or Parquet file to write, a batch of rows at a time.
+
+        Returns
+        -------
+        The same kind of frame with columns added. With `output`, a summary of what was written.
+
+        Examples
+        --------
+        >>> import pandas as pd, sumprod as sp
+        >>> net = sp.BayesianNetwork()
+        >>> _ = net.add("rain", ["no", "yes"], table=[0.8, 0.2])
+        >>> _ = net.add("wet", ["no", "yes"], parents=["rain"], table=[[0.9, 0.1], [0.2, 0.8]])
+        >>> sp.infer(net).predict(pd.DataFrame({"wet": ["yes", None]}), targets=["rain"]).round(3)
+           wet  rain=no  rain=yes
+        0  yes    0.333     0.667
+        1  NaN    0.800     0.200
+        """
+        return self._over_table("predict", data, targets, **options)
+
+    def impute(self, data: Any, **options: Any) -> Any:
+        """Fill the blanks of a table with each row's best joint assignment, as `map` gives it.
+
+        It takes the data and the options of `predict`, but for `answer` and `prefix`.
+
+        Examples
+        --------
+        >>> import pandas as pd, sumprod as sp
+        >>> net = sp.BayesianNetwork()
+        >>> _ = net.add("rain", ["no", "yes"], table=[0.8, 0.2])
+        >>> _ = net.add("wet", ["no", "yes"], parents=["rain"], table=[[0.9, 0.1], [0.2, 0.8]])
+        >>> sp.infer(net).impute(pd.DataFrame({"rain": [None, "no"], "wet": ["yes", None]}))
+          rain  wet
+        0  yes  yes
+        1   no   no
+        """
+        return self._over_table("impute", data, **options)
+
+    def _over_table(self, query: str, /, *arguments: Any, **keywords: Any) -> Any:
+        # The one import from a higher layer: tables build on this protocol, and load Arrow.
+        from sumprod.frames import predicting
+
+        function = getattr(predicting, query)
+        options.check_keywords(function, keywords, query)
+        return function(self, *arguments, **keywords)
+
     def steps(self, evidence: EvidenceLike = None) -> Iterator[Any]:
         """Go through the message passing step by step."""
         self._cannot("steps")

@@ -142,7 +142,7 @@ class Intervals(States):
         pairs = list(itertools.pairwise(self.edges))
         if not pairs or not all(low < high for low, high in pairs):
             raise ModelError(f"Intervals need two or more rising edges, not {list(self.edges)}.")
-        ranges = [f"[{_short(low)}, {_short(high)})" for low, high in pairs]
+        ranges = [f"[{short(low)}, {short(high)})" for low, high in pairs]
         ranges[-1] = ranges[-1][:-1] + "]"
         super().__init__(ranges if names is None else map(str, names))
         if not self.count == len(self.positions) == len(pairs):
@@ -157,8 +157,8 @@ class Intervals(States):
             number = math.nan
         if not self.edges[0] <= number <= self.edges[-1]:
             raise UnknownNameError(
-                f"{label} is in no interval of {variable!r}. Give a number from {_short(self.edges[0])} "
-                f"to {_short(self.edges[-1])}, or one of {self._listing()}."
+                f"{label} is in no interval of {variable!r}. Give a number from {short(self.edges[0])} "
+                f"to {short(self.edges[-1])}, or one of {self._listing()}."
             )
         return min(bisect.bisect_right(self.edges, number), self.count) - 1
 
@@ -169,10 +169,11 @@ class Intervals(States):
         return hash(self.edges)
 
     def __repr__(self) -> str:
-        return f"Intervals([{', '.join(map(_short, self.edges))}])"
+        return f"Intervals([{', '.join(map(short, self.edges))}])"
 
 
-def _short(number: float) -> str:
+def short(number: float) -> str:
+    """A number's shortest spelling, in which a whole one has no point."""
     return repr(number).removesuffix(".0")
 
 

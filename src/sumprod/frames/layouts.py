@@ -1,0 +1,91 @@
+"""Where the table lies in a CSV file: its separator, and its header below any title.
+
+The choice rests on the header, since commas in cells, as in `1,5;2,5`, can be as regular as a real separator.
+"""
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from sumprod.frames.numerals import number_in
+
+SEPARATORS = ",;\t|"
+
+
+class Layout(NamedTuple):
+    """One reading of the first lines of a file."""
+
+    separator: str
+    names: list[str]  # One for each cell of a row. A column with no name has "".
+    lines_above: int  # The lines before the first row of data.
+    unused: list[int]  # The columns that have neither a name nor, so far, a value.
+    has_rows: bool
+    fit: tuple[bool, float, int, int]  # Higher for a reading that explains more of the lines.
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    filled: list[int]  # The places of those that are not empty.
+    start: int
+    stop: int  # The number of its last line.
+
+
+def layout_of(lines: Sequence[str], separator: str | None, header: bool) -> Layout | None:
+    """The best reading of a file's first lines, or None if they are all empty."""
+    # Excel's way of naming the separator.
+    declared = lines[0].rstrip("\r\n").strip('"') if lines else ""
+    if len(declared) == 5 and declared.lower().startswith("sep="):
+        lines, separator = ["\n", *lines[1:]], separator or declared[4]
+    layouts = [_layout(_rows(lines, each), each, header) for each in separator or SEPARATORS]
+    return max(filter(None, layouts), key=lambda layout: layout.fit, default=None)
+
+
+def _rows(lines: Iterable[str], separator: str) -> list[_Row]:
+    """The rows that are not empty."""
+    reader, rows, start = csv.reader(lines, delimiter=separator), [], 0
+    try:
+        for cells in reader:
+            filled = [place for place, cell in enumerate(cells) if cell and not cell.isspace()]
+            if filled:
+                rows.append(_Row(cells, filled, start, reader.line_num))
+            start = reader.line_num
+    except csv.Error:
+        pass  # A cell is too long for this reader. The rows before it will do.
+    return rows
+
+
+def _layout(rows: list[_Row], separator: str, header: bool) -> Layout | None:
+    if not rows:
+        return None
+    width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+    top = _header_row(rows, width)
+    first, body = rows[top], rows[top + header :]
+    used = {place for row in body for place in row.filled}
+    names = [cell.strip() for cell in first.cells] if header else list(map(str, range(width)))
+    # A separator at the end of the header alone, or of each row alone, is harmless.
+    if max([*used, *first.filled]) < min(width, len(names)):
+        names = (names + [""] * width)[:width]
+    # In a single column of numbers with decimal commas, the header would pass for a title.
+    is_data = header and top > 0 and all(number_in(name, ".") is not None for name in names)
+    share = sum(len(row.cells) == len(names) for row in body) / len(body) if body else 1.0
+    fit = (len(names) > 1 and not is_data and (top == 0 or share > 0.5), share * (not is_data), -top, len(names))
+    unused = [place for place, name in enumerate(names) if not name and place not in used]
+    return Layout(separator, names, first.stop if header else first.start, unused, bool(body), fit)
+
+
+def _header_row(rows: list[_Row], width: int) -> int:
+    """The first row that is not part of a title."""
+    most = max(len(row.filled) for row in rows if len(row.cells) == width)
+    has_first = any(row.filled[0] == 0 for row in rows[len(rows) // 2 :])
+    top = 0
+    for number, row in enumerate(rows[:-1]):
+        # pandas leaves the column of its index without a name.
+        count = len(row.filled) + (has_first and row.filled[0] == 1)
+        is_whole = len(row.cells) == width and count >= most
+        if is_whole:
+            break
+        is_apart = rows[number + 1].start > row.stop and len(rows[number + 1].filled) >= count
+        if is_apart or (number == top and 2 * count <= most):
+            top = number + 1
+    return top

@@ -1,0 +1,104 @@
+"""Writes tables as CSV or Parquet, a batch at a time, and all or nothing."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sumprod.errors import FileError
+from sumprod.formats.storage import PathLike, as_path, save, writing
+from sumprod.frames.escaping import csv_cell, csv_cells
+from sumprod.frames.labels import is_numeric, whole
+from sumprod.frames.reading import is_parquet, is_workbook, tables_of
+from sumprod.runtime.threads import for_each
+
+_TEXT = pa.large_string()
+
+
+def write_table(data: Any, path: PathLike) -> None:
+    """Write a data frame, or a dict of columns, as Parquet or as CSV that opens safely in a spreadsheet.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "scores.csv")
+    ...     write_table({"name": ["=1+1", "Lee, A"], "score": [-0.5, None]}, path)
+    ...     print(path.read_text())
+    name,score
+    '=1+1,-0.5
+    "Lee, A",
+    """
+    write_tables(tables_of(data), path)
+
+
+def write_tables(tables: Iterable[Any], path: PathLike) -> None:
+    """Write one or more Arrow tables with the same columns, in turn, to one file in the format of its suffix."""
+    path = as_path(path)
+    if is_workbook(path):
+        raise FileError(f"Cannot write {path}: A table is written as CSV or Parquet. End its name with .csv.")
+    if is_parquet(path):
+        _write_parquet(iter(tables), path)
+        return
+    separator = "\t" if path.name.lower().endswith((".tsv", ".tsv.gz")) else ","
+    save(path, csv_text(tables, separator, is_file=True))
+
+
+def csv_text(tables: Iterable[Any], separator: str = ",", is_file: bool = False) -> Iterator[str]:
+    """The header with the first rows, so that a refusal prints nothing, and then the rest."""
+    for number, table in enumerate(tables):
+        text = _lines(table, separator)
+        if number == 0:
+            text = separator.join(map(csv_cell, table.column_names)) + "\n" + text
+            # Without a byte-order mark, Excel reads a file in the local code page.
+            text = "\ufeff" + text if is_file and not text.isascii() else text
+        yield text
+
+
+def _lines(table: Any, separator: str) -> str:
+    if not len(table):
+        return ""
+    cells = table.columns
+
+    def convert(place: int) -> None:
+        cells[place] = _cells(whole(cells[place]))
+
+    for_each(convert, range(len(cells)))
+    between, nothing, end = (pa.scalar(text, _TEXT) for text in (separator, "", "\n"))
+    lines = pc.binary_join_element_wise(*cells, between, null_handling="replace")
+    if all(column.null_count for column in cells):
+        # The quotes tell a row of blanks from an empty row.
+        bare = separator * (len(cells) - 1)
+        lines = pc.if_else(pc.equal(lines, bare), pa.scalar('""' + bare, _TEXT), lines)
+    lines = pc.binary_join_element_wise(lines, nothing, end)
+    _, offsets, text = lines.buffers()
+    return str(memoryview(text)[: np.frombuffer(offsets, np.int64)[len(lines)]], "utf-8")
+
+
+def _cells(array: Any) -> Any:
+    if is_numeric(array):
+        return array.cast(_TEXT)
+    try:
+        texts = array.cast(_TEXT)
+    except pa.ArrowException:
+        texts = pa.array([None if cell is None else str(cell) for cell in array.to_pylist()], _TEXT)
+    return csv_cells(texts)
+
+
+def _write_parquet(tables: Iterator[Any], path: Path) -> None:
+    import pyarrow.parquet as pq
+
+    first = next(tables)
+    names = first.column_names
+    if len(set(names)) < len(names):
+        raise FileError(f"Cannot write {path}: Two columns are called {max(names, key=names.count)!r}.")
+    try:
+        with writing(path) as file, pq.ParquetWriter(file, first.schema) as writer:
+            for table in itertools.chain([first], tables):
+                writer.write_table(table.cast(first.schema))
+    except pa.ArrowException as error:
+        raise FileError(f"Cannot write {path}: {error}.") from None
