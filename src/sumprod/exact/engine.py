@@ -1,13 +1,14 @@
 """The exact engine: each query as a question for the solver."""
 
+import copy
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints, exp
+from sumprod.algebra.arrays import Floats, Ints, exp, runs
 from sumprod.algebra.semirings import LOG_FORM, LOG_MAX_PRODUCT, SUM_PRODUCT, Semiring
 from sumprod.errors import TooLargeError
 from sumprod.exact.gradients import gradients_of
@@ -16,6 +17,7 @@ from sumprod.exact.passes import Workspace
 from sumprod.exact.penalties import CarefulEngine, careful
 from sumprod.exact.planning import MARGINALS, NOTHING, TRACE, Blueprint, Plan, Planner, Question
 from sumprod.exact.ranking import ranked
+from sumprod.exact.rows import Request
 from sumprod.exact.runner import Runner
 from sumprod.exact.solver import ALL, Solver
 from sumprod.exact.tracing import sample_forwards, trace_back
@@ -196,8 +198,26 @@ class ExactEngine(CarefulEngine):
             values[rows], totals[rows] = part
         return values, totals
 
+    def _by_rows(
+        self, findings: Findings, request: Request, planned: Callable[[Findings], Answer], shares: bool = True
+    ) -> Answer:
+        """Answer row by row where that is quicker, and the rest as `planned` does."""
+        solved = self._solver.by_rows(findings, request, shares)
+        if solved is None:
+            return planned(findings)
+        if len(solved.left):
+            solved.values[solved.left], solved.totals[solved.left], _ = planned(findings.of_cases(solved.left))
+        return Answer(solved.values, solved.totals, _REPORT)
+
     @careful()
     def _probabilities(self, findings: Findings, question: Question, width: int) -> Answer:
+        if len(findings.observed) == 1 or len(question.factors) or question.probe is not None:
+            return self._planned_probabilities(findings, question, width)
+        targets = np.arange(findings.observed.shape[1]) if question.targets is None else question.targets
+        request = Request(targets, prunes=self._prunes(SUM_PRODUCT, question))
+        return self._by_rows(findings, request, lambda rest: self._planned_probabilities(rest, question, width))
+
+    def _planned_probabilities(self, findings: Findings, question: Question, width: int) -> Answer:
         answer = self._beliefs(self._sums, findings, question, width)
         return answer if self._sums.scaled else answer._replace(values=exp(answer.values))
 
@@ -233,12 +253,46 @@ class ExactEngine(CarefulEngine):
             for each, part in zip(groups, np.split(values, np.cumsum(sizes), axis=1), strict=False)
         }
 
+    def _expected_counts(self, findings: Findings, weights: Floats) -> tuple[Floats, Floats]:
+        """Each entry's belief, summed over cases by their weights and over the factors that share it, and the totals.
+
+        The entries lie end to end, a group after a group. An impossible case adds nothing.
+        """
+        tables, cases = self._solver.tables, len(findings.observed)
+        solved = self._solver.by_rows(findings, Request(weights=weights)) if self._is_moderate else None
+        if solved is None:
+            counts, totals, left = np.zeros(tables.starts[-1]), np.empty(cases), np.arange(cases)
+        else:
+            _, totals, counts, left = solved
+        if len(left):
+            entries = runs(tables.starts[tables.table_of], tables.lengths[tables.table_of])
+            question = Question(NOTHING, np.arange(len(tables.table_of)))
+            block = max(1, int(min(_FEW_BELIEFS, self.max_memory / 32)) // max(len(entries), 1))
+            for first in range(0, len(left), block):
+                rows = left[first : first + block]
+                beliefs, totals[rows], _ = self._probabilities(findings.of_cases(rows), question, len(entries))
+                beliefs[totals[rows] == -math.inf] = 0.0
+                counts += np.bincount(entries, np.einsum("r,re->e", weights[rows], beliefs), len(counts))
+        return counts, totals
+
+    def _with_model(self, model: Graph) -> "ExactEngine":
+        """An engine with this one's plans, for a model that has the same scopes. It is not checked, or copied."""
+        twin = copy.copy(self)
+        twin._model, twin._everything, twin._single_targets = model, Layout(model, None), {}
+        twin._take_new_numbers()
+        return twin
+
     def _map(self, findings: Findings) -> tuple[Answer, Floats]:
         answer = self._best(findings)
         return answer, answer.total
 
     @careful()
     def _best(self, findings: Findings) -> Answer:
+        if len(findings.observed) == 1:
+            return self._planned_best(findings)
+        return self._by_rows(findings, Request(np.arange(findings.observed.shape[1]), chooses=True), self._planned_best)
+
+    def _planned_best(self, findings: Findings) -> Answer:
         states, totals = np.empty_like(findings.observed), np.empty(len(findings.observed))
         for rows, runner, room in self._runners(LOG_MAX_PRODUCT, findings, TRACE, states.shape[1] // 2):
             if runner is None:
@@ -249,6 +303,10 @@ class ExactEngine(CarefulEngine):
 
     @careful()
     def _marginal_map(self, findings: Findings, scope: Ints) -> Answer:
+        request = Request(scope, chooses=True, prunes=self._solver.is_directed)
+        return self._by_rows(findings, request, lambda rest: self._planned_marginal_map(rest, scope), shares=False)
+
+    def _planned_marginal_map(self, findings: Findings, scope: Ints) -> Answer:
         cases, question = len(findings.observed), Question(scope)
         states, totals = np.zeros((cases, len(scope)), np.int32), np.full(cases, -math.inf)
         engine_of = functools.partial(ExactEngine, max_memory=self.max_memory)

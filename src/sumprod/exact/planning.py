@@ -12,6 +12,7 @@ from sumprod.errors import QueryError, listing
 from sumprod.exact.fitting import Fit, whole
 from sumprod.exact.storage import place_tensors
 from sumprod.exact.tree import Tree, build_tree
+from sumprod.exact.wiring import Wiring, wiring_of
 from sumprod.model.display import Displayed
 from sumprod.model.graphs import Graph
 from sumprod.model.variables import Selection, Variables
@@ -80,6 +81,12 @@ class Planner:
     def general_ordering(self) -> Ordering:
         """A first order for the whole model, with no search."""
         return self.ordering(self.whole, runs=0)
+
+    @functools.cached_property
+    def wiring(self) -> Wiring:
+        """The whole model in the general order. Variables that the order leaves out come last."""
+        graph, order = self.whole.graph, self.general_ordering.order
+        return wiring_of(graph, np.append(order, np.setdiff1d(np.arange(len(graph.sizes)), order)))
 
     def general(self, trace: bool) -> Blueprint:
         """The plan that serves any evidence, for all marginals or for a trace."""

@@ -1,6 +1,6 @@
 """Choosing a plan for each query, and running it.
 
-There are three ways to answer, all through the same kernels:
+A batch may go row by row, in `rows.py`. Otherwise there are three ways to answer, all through the same kernels:
 
 - the general plan, made once, which takes any evidence as input;
 - a plan fitted to the query, when the smaller tree repays the planning;
@@ -22,6 +22,7 @@ from sumprod.exact.fitting import NO_ZEROS, Fit, Zeros, fit_to, zeros_of
 from sumprod.exact.flat import FlatTables
 from sumprod.exact.planning import MARGINALS, NOTHING, Blueprint, Planner, Question
 from sumprod.exact.program import load, with_shared_constants
+from sumprod.exact.rows import LEAST_ROWS, Request, RowSolver, Solved, rehearsed
 from sumprod.exact.runner import DENSE_STEP_TIME, DENSE_TIME, Runner, Spare
 from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.evidence import UNOBSERVED, Findings
@@ -32,6 +33,8 @@ from sumprod.runtime import progress
 _PLANNING_TIME, _VARIABLE_TIME, _ENTRY_TIME = 80_000.0, 900.0, 3.0
 # A clique's cell takes part in about this many multiplications.
 _PASSES = 4.0
+# Estimated nanoseconds for a leaf of a tree in one lane of a batch.
+_LEAF_TIME = 12.0
 _MOST_COMPRESSED_CELLS, _COMPRESSION_TIME, _EXPECTED_RUNS = 1 << 22, 1.0, 30
 
 ALL = slice(None)
@@ -42,7 +45,8 @@ class Solver:
 
     def __init__(self, model: Graph, planner: Planner, max_memory: float) -> None:
         self.planner, self.tables, self._max_memory = planner, FlatTables(model), max_memory
-        self.is_directed = isinstance(model, BayesianNetwork)
+        self._downwards = model.topological_order() if isinstance(model, BayesianNetwork) else None
+        self.is_directed = self._downwards is not None
         self._planning_time = _PLANNING_TIME + _VARIABLE_TIME * len(model.variables)
         self._planning_time += _ENTRY_TIME * float(self.tables.starts[-1])
         self._general: dict[tuple[Semiring, bool, bool], Runner | None] = {}
@@ -62,6 +66,27 @@ class Solver:
     @functools.cached_property
     def _zeros(self) -> Zeros:
         return zeros_of(self.tables)
+
+    @functools.cached_property
+    def _rows(self) -> RowSolver:
+        upwards = None if self._downwards is None else self.family_of[self._downwards[::-1]]
+        return RowSolver(self.planner, self.tables, upwards, self._planning_time, self._max_memory)
+
+    def by_rows(self, findings: Findings, request: Request, shares: bool = True) -> Solved | None:
+        """Answer a batch row by row, unless another route is quicker. `shares` is whether one plan could serve all."""
+        if len(findings.observed) < LEAST_ROWS or len(findings.weighed):
+            return None
+        other_time = math.inf
+        if shares:
+            sample = findings._replace(observed=rehearsed(findings.observed))
+            fit = self.fit(SUM_PRODUCT, sample, Question(request.targets), request.prunes)
+            if fit is not None:
+                leaves = np.count_nonzero(fit.graph.sizes) + len(fit.graph.factors)
+                other_time = self.planner.ordering(fit, runs=0).cells * _PASSES * DENSE_TIME + _LEAF_TIME * leaves
+                other_time += self._planning_time / len(findings.observed)
+            if request.weights is not None:
+                other_time += _ENTRY_TIME * float(self.tables.lengths[self.tables.table_of].sum())
+        return self._rows.solve(findings.observed, request, other_time)
 
     def usable(self, semiring: Semiring) -> Semiring:
         """The semiring itself, or its log form if the model's tables span too much for it."""
