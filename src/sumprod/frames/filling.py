@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from sumprod.algebra.arrays import Flags, Ints
 from sumprod.frames.cells import CellReader
-from sumprod.frames.labels import is_numeric, whole
+from sumprod.frames.labels import as_arrow, is_numeric, whole
 from sumprod.frames.numerals import number_in
 from sumprod.frames.sources import Column, Labelled
 from sumprod.model.states import Intervals
@@ -23,7 +23,7 @@ def filled(column: Column, reader: CellReader, rows: Flags, positions: Ints) -> 
         spelled = {reader.position(label): label for label in reversed(column.labels)}
         labels = [spelled.get(position, name) for position, name in enumerate(reader.states.names)]
         return Labelled(np.where(rows, len(column.labels) + positions, column.codes), column.labels + labels)
-    array = whole(column)
+    array = whole(as_arrow(column))
     if pa.types.is_dictionary(array.type):
         return filled(array.dictionary_decode(), reader, rows, positions).dictionary_encode()
     values = _values(reader, array.type)
@@ -47,7 +47,7 @@ def _values(reader: CellReader, kind: Any) -> Any:
                 return pa.array(numbers, pa.float64()).cast(kind)
             except pa.ArrowException:
                 return pa.array(numbers, pa.float64())
-    return names.cast(pa.large_string()) if kind in (pa.large_string(), pa.string_view()) else names
+    return names.cast(kind) if kind == pa.large_string() else names
 
 
 def _middles(intervals: Intervals, prefers_whole: bool) -> list[float]:

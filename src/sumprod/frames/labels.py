@@ -48,9 +48,11 @@ def labelled(column: Column) -> Labelled:
     if isinstance(column, Labelled):
         return column
     array = whole(column)
-    if array.type == pa.string_view():
-        array = array.cast(pa.large_string())
-    if is_text(array) and len(array) >= _LEAST_KERNEL_ROWS and (found := _few_texts(array)):
+    is_long = len(array) >= _LEAST_KERNEL_ROWS
+    if is_long and array.type == pa.string_view() and (found := _few_texts(array)):
+        return found
+    array = as_arrow(array)
+    if is_long and is_text(array) and (found := _few_texts(array)):
         return found
     if pa.types.is_null(array.type):
         return Labelled(np.zeros(len(array), np.uint8), [None])
@@ -73,10 +75,16 @@ def cell_at(column: Column, row: int) -> object:
 
 def _few_texts(array: Any) -> Labelled | None:
     """Read Arrow's buffers directly, unless the column has more than `_MOST_TEXTS` different texts."""
-    validity, offsets, text = array.buffers()
+    stop = array.offset + len(array) + 1
+    if array.type == pa.string_view():
+        # A view is 16 bytes that hold a short text, or the place of a long one. Equal views have equal texts.
+        validity, text = array.buffers()[:2]
+        ends = np.arange(16 * array.offset, 16 * stop, 16)
+    else:
+        validity, offsets, text = array.buffers()
+        ends = np.frombuffer(offsets, np.int32 if array.type == pa.string() else np.int64, stop)[array.offset :]
     if text is None or text.size < 8:
         return None
-    ends = np.frombuffer(offsets, np.int32 if array.type == pa.string() else np.int64, array.offset + len(array) + 1)
     words = np.ndarray(text.size - 7, "<u8", text, strides=(1,))
     present = np.frombuffer(validity, np.uint8) if array.null_count else _NO_NULLS
     for each in (ends, words, present):
@@ -85,8 +93,9 @@ def _few_texts(array: Any) -> Labelled | None:
     slots = np.full(1 << _SLOT_BITS, -1, np.int16)
     keys = np.empty((_MOST_TEXTS, 3), np.uint64)
     run = number_texts.sized(3.0 * len(array))
-    count = run(ends[array.offset :], words, present, array.offset, _BYTE_MASKS, slots, keys, firsts, codes)
-    return None if count < 0 else Labelled(codes, [array[row].as_py() for row in firsts[:count].tolist()])
+    count = run(ends, words, present, array.offset, _BYTE_MASKS, slots, keys, firsts, codes)
+    labels = [array[row].as_py() for row in firsts[: max(count, 0)].tolist()]
+    return Labelled(codes, labels) if len(set(labels)) == count else None
 
 
 @kernel
@@ -157,7 +166,8 @@ def look_up(codes: Ints, table: Ints, found: Ints) -> None:
 def as_arrow(column: Column) -> Any:
     """A column as Arrow holds it. Values of mixed types become text."""
     if not isinstance(column, Labelled):
-        return column
+        # Few of Arrow's functions take views.
+        return column.cast(pa.large_string()) if column.type == pa.string_view() else column
     labels = [None if is_missing(label) else label for label in column.labels]
     if len({type(label) for label in labels if label is not None}) > 1:
         labels = [label if label is None else str(label) for label in labels]

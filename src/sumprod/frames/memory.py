@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from sumprod.errors import EvidenceError
+from sumprod.frames.labels import as_arrow, whole
 from sumprod.frames.sources import Batch, Column, Labelled, Part, Source, sliced
 
 
@@ -25,10 +26,12 @@ class Frame(Part):
     def with_columns(self, replaced: Mapping[int, Any], added: Mapping[str, Any]) -> Any:
         """A new frame of this kind, with Arrow columns in place of some of its own, and others after them."""
         table = self.native
+        # A record batch holds no chunks.
+        fitted = whole if isinstance(table, pa.RecordBatch) else lambda column: column
         for place, column in replaced.items():
-            table = table.set_column(place, table.schema.names[place], column)
+            table = table.set_column(place, table.schema.names[place], fitted(column))
         for name, column in added.items():
-            table = table.append_column(name, _single(column) if isinstance(table, pa.RecordBatch) else column)
+            table = table.append_column(name, fitted(column))
         return table
 
     def batches(self, wanted: Sequence[int], rows: int) -> Iterator[Batch]:
@@ -40,8 +43,13 @@ class Frame(Part):
 
 class _Polars(Frame):
     def column(self, place: int) -> Column:
+        import polars
+
         series = self.native.to_series(place)
-        return _mixed(series.to_numpy()) if str(series.dtype) == "Object" else series.to_arrow()
+        if series.dtype == polars.Object:
+            return _mixed(series.to_numpy())
+        # At the newest level, text is handed over with no copy.
+        return series.to_arrow(compat_level=polars.CompatLevel.newest() if series.dtype == polars.String else None)
 
     def source(self) -> Source:
         return Source("the table", self.native.columns, [self])
@@ -49,8 +57,15 @@ class _Polars(Frame):
     def with_columns(self, replaced: Mapping[int, Any], added: Mapping[str, Any]) -> Any:
         import polars
 
-        columns = {self.native.columns[place]: column for place, column in replaced.items()} | dict(added)
-        return self.native.with_columns([polars.Series(name, column) for name, column in columns.items()])
+        names, kinds = self.native.columns, self.native.dtypes
+        columns = []
+        for place, column in replaced.items():
+            series, kind = polars.Series(names[place], as_arrow(column)), kinds[place]
+            if isinstance(kind, polars.Enum):
+                known = dict.fromkeys([*kind.categories, *series.drop_nulls().unique(maintain_order=True)])
+                series = series.cast(polars.String).cast(polars.Enum(list(known)))
+            columns.append(series)
+        return self.native.with_columns([*columns, *(polars.Series(name, column) for name, column in added.items())])
 
 
 class _Pandas(Frame):
@@ -103,10 +118,6 @@ def _like(dtype: Any, column: Any) -> Any:
     if hasattr(dtype, "__from_arrow__") and pa.array(pandas.array([], dtype)).type == column.type:
         return dtype.__from_arrow__(column)
     return column.to_pandas().array
-
-
-def _single(column: Any) -> Any:
-    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
 
 
 def _mixed(cells: Any) -> Labelled:

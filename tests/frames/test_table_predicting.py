@@ -1,0 +1,204 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from random_models import random_graph, random_network
+
+import sumprod as sp
+from sumprod.frames import delimited, encoding, predicting, scoring
+from sumprod.frames.reading import read_table
+from sumprod.frames.writing import write_table
+from sumprod.runtime import progress
+
+KINDS = {"pandas": pd.DataFrame, "polars": pl.DataFrame, "arrow": pa.table, "batch": pa.record_batch}
+
+
+def as_lists(frame):
+    table = pa.Table.from_pandas(frame, preserve_index=False) if isinstance(frame, pd.DataFrame) else pa.table(frame)
+    return table.to_pydict()
+
+
+def rows_with_blanks(model, count, seed):
+    rng, drawn = np.random.default_rng(seed), sp.infer(model).sample(count, seed=seed).to_dict()
+    return {name: [None if rng.random() < 0.4 else state for state in states] for name, states in drawn.items()}
+
+
+@pytest.fixture
+def short_batches(monkeypatch):
+    monkeypatch.setattr(encoding, "_MOST_BATCH_ROWS", 7)
+    monkeypatch.setattr(scoring, "_CALL_BYTES", 200)
+    monkeypatch.setattr(delimited, "MAX_ROW", 128)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_each_row_equals_its_own_query(seed, short_batches):
+    rng = np.random.default_rng(seed)
+    model = random_network(rng, "zeros") if seed % 2 else random_graph(rng, "plain")
+    engine, oracle, table = sp.infer(model), sp.infer(model, "enumerate"), rows_with_blanks(model, 16, seed)
+    targets, frame = [model.variables[at] for at in rng.permutation(len(table))[:2]], pd.DataFrame(table)
+    some, every = engine.predict(frame, targets), engine.predict(frame)
+    best, best_of_all = engine.predict(frame, targets, answer="best"), engine.predict(frame, answer="best")
+    likelihood, imputed = engine.predict(frame, answer="log_likelihood"), engine.impute(frame)
+    for row in range(16):
+        case = {name: cells[row] for name, cells in table.items() if cells[row] is not None}
+        others = {name: state for name, state in case.items() if name not in targets}
+        for found, post in ((some, oracle.marginals(others, targets)), (every, oracle.marginals(case))):
+            for name, shares in post.to_dict().items():
+                assert [found[f"{name}={state}"][row] for state in shares] == pytest.approx(list(shares.values()))
+        chosen = {name: best[f"{name}_best"][row] for name in targets}
+        assert oracle.log_z(others | chosen) == pytest.approx(oracle.marginal_map(targets, others).log_score)
+        assert best["log_score"][row] == pytest.approx(oracle.log_z(others | chosen))
+        for whole in (dict(imputed.iloc[row]), {name: best_of_all[f"{name}_best"][row] for name in table}):
+            assert whole.items() >= case.items()
+            assert oracle.log_z(whole) == pytest.approx(oracle.map(case).log_score)
+        assert likelihood["log_likelihood"][row] == pytest.approx(oracle.log_z(case) - oracle.log_z(), abs=1e-9)
+
+
+@pytest.mark.parametrize("method", ["enumerate", "bp", "trw", "kikuchi"])
+def test_every_engine_predicts(garden, method):
+    found = sp.infer(garden, method).predict({"wet": ["yes", None]}, "rain")
+    assert found["rain=yes"].to_pylist() == pytest.approx([2 / 3, 0.2], abs=1e-4)
+
+
+def test_an_engine_with_hidden_variables_of_its_own():
+    graph = sp.FactorGraph()
+    bits = graph.add_variables("bit", 12, 2)
+    graph.add_factor(bits, kind=sp.factors.Parity())
+    table = {f"bit[{at}]": [int(at == 3)] for at in range(11)}
+    assert sp.infer(graph).predict(table, ["bit[11]"])["bit[11]=1"].to_pylist() == [1]
+
+
+def test_rows_that_did_not_converge_warn(garden):
+    with pytest.warns(sp.ConvergenceWarning, match="in 1 of 1 rows") as caught:
+        sp.infer(garden, "mean-field", max_iterations=1, tolerance=1e-30).predict({"wet": ["yes"]}, "rain")
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("rows", [0, 1, 20])
+def test_the_same_kind_of_frame_comes_back(garden, kind, rows, short_batches):
+    table = {"who": list(range(rows)), "wet": ["yes"] * rows, "rain": ["nonsense"] * rows}
+    frame = KINDS[kind](table)
+    found = sp.infer(garden).predict(frame, ["rain"])
+    assert type(found) is type(frame)
+    assert as_lists(found) == table | {"rain=no": [pytest.approx(1 / 3)] * rows, "rain=yes": [pytest.approx(2 / 3)] * rows}
+    assert as_lists(frame) == table
+
+
+def test_the_index_and_other_columns_are_kept(garden):
+    frame = pd.DataFrame({"wet": ["yes", "no", "damp"], 5: [[1], {}, None]}, index=["b", "b", "a"])
+    found = sp.infer(garden).predict(frame, "rain", unknown="blank")
+    pd.testing.assert_frame_equal(found[["wet", 5]], frame)
+    assert found["rain=yes"].tolist() == pytest.approx([2 / 3, 1 / 19, 0.2])
+    with pytest.raises(sp.UnknownNameError, match=r"Row 2 \(index 'a'\), column 'wet'"):
+        sp.infer(garden).predict(frame, "rain")
+
+
+def test_bad_rows(garden):
+    engine = sp.infer(garden)
+    table = {"rain": ["yes", "no", "no"], "wet": ["yes", "yes", "damp"], "flood": ["no", "yes", "no"]}
+    message = r"Row 1, column 'flood': The row is impossible. flood=yes has probability zero beside rain=no\."
+    for ask in (lambda **options: engine.predict(table, "depth", **options), lambda **o: engine.impute(table, **o)):
+        with pytest.raises(sp.ImpossibleEvidenceError, match=message):
+            ask(unknown="blank")
+        errors = ask(on_error="mark")["error"].to_pylist()
+        assert errors == [None, "impossible under the model", "unknown state 'damp' in 'wet'"]
+    first = "depth=[0, 1.5)"
+    assert engine.predict(table, "depth", on_error="mark")[first].to_pylist() == [pytest.approx(0.7), None, None]
+    assert engine.predict(table, "depth", on_error="blank")[first].to_pylist() == pytest.approx([0.7, 0.67, 0.7])
+    assert engine.predict(table, "depth", answer="best", on_error="mark")["depth_best"].null_count == 2
+    assert engine.impute(table, on_error="mark")["wet"].to_pylist() == table["wet"]
+    assert engine.predict(table, answer="log_likelihood", unknown="blank")["log_likelihood"][1].as_py() == -np.inf
+
+
+def test_bad_questions(garden):
+    engine = sp.infer(garden)
+    for table, options, message in [
+        ({"wet": ["no"], "rain=no": [1]}, {}, "already a column 'rain=no'"),
+        ({"rain": ["no"], "moisture": ["no"]}, {}, "Only the targets have columns"),
+        ({"wet": ["no"]}, {"answer": "mode"}, "one of 'posterior'"),
+        ({"wet": ["no"]}, {"answer": "log_likelihood"}, "takes no targets"),
+        ({"wet": ["no"]}, {"blank": "?"}, "no option 'blank'.*'blanks'"),
+        ([{"wet": "no"}], {}, "not a list"),
+    ]:
+        with pytest.raises(sp.SumprodError, match=message):
+            engine.predict(table, ["rain"], **options)
+    assert "new rain=no" in engine.predict({"wet": ["no"], "rain=no": [1]}, "rain", prefix="new ").column_names
+
+
+@pytest.mark.parametrize(
+    ("states", "column", "expected", "dtype"),
+    [
+        (["a", "b"], pd.Categorical(["a", None]), ["a", "b"], "category"),
+        (["a", "b"], pd.Categorical(["A", None, "B"]), ["A", "B", "B"], "category"),
+        (["a", "b"], ["A", None, "NA"], ["A", "b", "b"], "str"),
+        (["a", "b"], [np.nan], ["b"], "str"),
+        (["a", "1"], ["a", 1, None], ["a", 1, 1], "object"),
+        (2, [0, np.nan], [0, 1], "float64"),
+        (2, pd.array([0, None], "Int8"), [0, 1], "Int8"),
+        (["FALSE", "TRUE"], pd.array([False, None]), [False, True], "boolean"),
+        (sp.Intervals([0, 1, 4]), [0.25, np.nan], [0.25, 2.5], "float64"),
+        (sp.Intervals([0, 10, np.inf]), pd.array([3, None]), [3, 15], "Int64"),
+        (sp.Intervals([0, 1, 4]), ["0.25", None], ["0.25", "[1, 4]"], "str"),
+    ],
+)
+def test_impute_keeps_a_columns_type(states, column, expected, dtype):
+    net = sp.BayesianNetwork()
+    net.add("x", states, table=[0.1, 0.9])
+    frame = pd.DataFrame({"x": column})
+    before, found = frame.copy(), sp.infer(net).impute(frame)["x"]
+    assert (found.tolist(), str(found.dtype)) == (expected, dtype)
+    pd.testing.assert_frame_equal(frame, before)
+
+
+@pytest.mark.parametrize("kind", [pl.Enum(["yes", "no"]), pl.Categorical, pl.String])
+def test_impute_keeps_a_polars_type(garden, kind):
+    found = sp.infer(garden).impute(pl.DataFrame({"wet": pl.Series(["yes", None], dtype=kind)}))["wet"]
+    assert (found.to_list(), found.dtype) == (["yes", "no"], kind)
+
+
+@pytest.mark.parametrize("given", ["in.csv", "in.parquet"])
+@pytest.mark.parametrize("written", ["out.csv.gz", "out.parquet"])
+def test_files_stream(garden, tmp_path, given, written, short_batches):
+    engine, table = sp.infer(garden), {"id": [f"={row:03}" for row in range(60)]} | rows_with_blanks(garden, 60, 0)
+    write_table(table, tmp_path / given)
+    shares = []
+    with progress.watch(lambda stage, share: shares.append(share) if stage == "Predicting" else None):
+        assert engine.predict(tmp_path / given, "rain", output=tmp_path / written).rows == 60
+    assert len(set(shares)) > 5 and shares == sorted(shares)
+    found, expected = read_table(tmp_path / written).to_pydict(), engine.predict(table, "rain")["rain=yes"].to_pylist()
+    assert {name: found[name] for name in table} == table
+    assert list(map(float, found["rain=yes"])) == pytest.approx(expected, rel=1e-12)
+    assert engine.predict(tmp_path / given, "rain")["rain=yes"].tolist() == pytest.approx(expected)
+    engine.impute(tmp_path / given, output=tmp_path / written)
+    assert read_table(tmp_path / written).to_pydict() == engine.impute(table).to_pydict()
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_a_late_error_leaves_the_old_file(garden, saved, name, short_batches):
+    path, output = saved("wet\n" + "no\n" * 200 + "damp\n"), saved("old", name)
+    with pytest.raises(sp.UnknownNameError, match="row 202"):
+        sp.infer(garden).predict(path, "rain", output=output)
+    assert output.read_text() == "old"
+    assert len(list(output.parent.iterdir())) == 2
+
+
+def test_memory_does_not_grow_with_the_rows(garden, tmp_path, monkeypatch):
+    monkeypatch.setattr(predicting, "_STREAMED_CELLS", 30_000)
+
+    def most_held(rows):
+        pq.write_table(pa.table({"wet": ["no", "yes"] * (rows // 2)}), tmp_path / "in.parquet", row_group_size=10_000)
+        held, before = [], pa.total_allocated_bytes()
+        with progress.watch(lambda *_: held.append(pa.total_allocated_bytes() - before)):
+            sp.infer(garden).predict(tmp_path / "in.parquet", "rain", output=tmp_path / "out.csv")
+        return max(held)
+
+    assert most_held(200_000) < 1.5 * most_held(30_000)
+
+
+def test_a_row_of_separators_is_a_case_only_where_every_column_is_a_variable(garden, saved):
+    engine = sp.infer(garden)
+    assert engine.predict(saved("wet,flood\nyes,\n,\n"), "rain")["rain=yes"].tolist() == pytest.approx([2 / 3, 0.2])
+    assert engine.predict(saved("wet,id\nyes,1\n,\n,2\n"), "rain")["id"].tolist() == ["1", "2"]
