@@ -1,0 +1,163 @@
+"""The numbers of a batch of chains, and their forms in each semiring.
+
+    log score of a path = initial[s_0] + sum_t scores[t, s_t] + sum_t transition[s_t, s_t+1] + final[s_last]
+
+Each array is shifted so that its largest entry is one, or zero in logs, and the shifts are kept apart.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from sumprod.algebra.arrays import Floats, Ints, aligned_empty, exp, finite_peak, frozen
+from sumprod.algebra.elementary import DOUBLE
+from sumprod.algebra.semirings import Semiring, larger
+from sumprod.chains.products import Size, by_rows, count_of, size_for
+from sumprod.errors import EvidenceError
+from sumprod.runtime import kernel
+
+FORWARD, BACKWARD = 1, -1
+_exp = DOUBLE.exp
+_IN_ORDER = frozen(np.zeros(0, np.int64))
+_LEAST_FLOAT = math.ulp(0)
+_BLOCK = 128
+
+
+class Rows(NamedTuple):
+    """`Scores` as a kernel reads them."""
+
+    values: Floats  # (rows, states): exp(logs - peaks), or `logs` again for a semiring of logs.
+    logs: Floats
+    peaks: Floats  # (rows,)
+    index: Ints  # (steps,): the row of each step. It is empty if the steps have a row each.
+
+
+class Track(NamedTuple):
+    """`Links` as a kernel reads them, for one direction of travel."""
+
+    heading: int
+    matrices: Floats  # (1 or steps - 1, from, to)
+    log_matrices: Floats
+    enter: Floats  # (states,): the message into the first step that is met.
+    leave: Floats
+    shift: float  # The log of what each matrix was divided by.
+    end_shift: float  # The same for `enter` and `leave` together.
+    least: float  # The smallest probability in `matrices` of a move that is allowed.
+
+
+class Scores:
+    """The log score of each state at each step.
+
+    Parameters
+    ----------
+    logs
+        Shape (steps, states), with all sequences end to end. Entries are finite or `-inf`.
+    index
+        If given, step t has the scores `logs[index[t]]`, so that steps with equal readings share a row.
+    """
+
+    def __init__(self, logs: Floats, index: Ints | None = None) -> None:
+        self.logs = frozen(np.ascontiguousarray(logs, np.float64).view())
+        self.index = None if index is None else frozen(np.ascontiguousarray(index, np.int64).view())
+        self._forms: dict[bool, tuple[Floats, Floats]] = {}
+
+    def at(self, index: Ints) -> "Scores":
+        """The same rows in another order. What was worked out for them is shared."""
+        scores = Scores(self.logs, index)
+        scores._forms = self._forms
+        return scores
+
+    def dense(self) -> Floats:
+        """A row for each step."""
+        return self.logs if self.index is None else self.logs[self.index]
+
+    def rows(self, semiring: Semiring) -> Rows:
+        if semiring.logs not in self._forms:
+            self._forms[semiring.logs] = self._form(semiring.logs)
+        values, peaks = self._forms[semiring.logs]
+        return Rows(values, self.logs, peaks, _IN_ORDER if self.index is None else self.index)
+
+    def _form(self, in_logs: bool) -> tuple[Floats, Floats]:
+        count, states = self.logs.shape
+        values, peaks = np.empty((0 if in_logs else count, states)), np.empty(count)
+        work, size = self.logs.size * (1 if in_logs else 2), size_for(states, count)
+        run = _shift_rows.sized(work)
+        if not all(by_rows(lambda a, b: run(size, self.logs[a:b], values[a:b].ravel(), peaks[a:b]), count, work)):
+            row, state = np.argwhere(~(self.logs < np.inf))[0]
+            raise EvidenceError(
+                f"The log score of state {state} in row {row:,} is {self.logs[row, state]}. It must be finite or -inf."
+            )
+        return self.logs if in_logs else values, peaks
+
+
+@kernel
+def _shift_rows(size: Size, logs: Floats, values: Floats, peaks: Floats) -> bool:
+    """Find each row's peak and, unless the flat `values` is empty, exp(logs - peak). Tell whether all are valid."""
+    states, is_valid = count_of(size, logs.shape[1]), True
+    for first in range(0, len(logs), _BLOCK):
+        stop = min(first + _BLOCK, len(logs))
+        for row in range(first, stop):
+            scores, peak = logs[row], -math.inf
+            for state in range(states):
+                peak = larger(peak, scores[state])
+                is_valid &= scores[state] < math.inf
+            peaks[row] = peak = peak if peak > -math.inf else 0.0
+            if len(values):
+                shifted = values[row * states :]
+                for state in range(states):
+                    shifted[state] = scores[state] - peak
+        block = values[first * states : stop * states]
+        for cell in range(len(block)):
+            block[cell] = _exp(block[cell])
+    return is_valid
+
+
+class Links:
+    """The log scores of moves between states, and of the two ends. Each is finite, or `-inf` to forbid it.
+
+    Parameters
+    ----------
+    transition
+        Shape (from, to), or (moves, from, to) where matrix t leads from step t of each sequence to step t + 1.
+    initial, final
+        Shape (states,). They are zero by default.
+    """
+
+    def __init__(self, transition: Floats, initial: Floats | None = None, final: Floats | None = None) -> None:
+        self.transition = np.asarray(transition, np.float64)
+        self.states, self.varies = self.transition.shape[-1], self.transition.ndim == 3
+        self.initial = np.zeros(self.states) if initial is None else np.asarray(initial, np.float64)
+        self.final = np.zeros(self.states) if final is None else np.asarray(final, np.float64)
+        self._tracks: dict[bool, tuple[Track, Track]] = {}
+
+    def track(self, semiring: Semiring, heading: int) -> Track:
+        if semiring.logs not in self._tracks:
+            self._tracks[semiring.logs] = self._both_tracks(semiring.logs)
+        return self._tracks[semiring.logs][heading == BACKWARD]
+
+    def _both_tracks(self, in_logs: bool) -> tuple[Track, Track]:
+        ends = np.array([self.initial, self.final])
+        shift, end_shifts = finite_peak(self.transition, None).item(), finite_peak(ends, 1)
+        logs, ends = self.transition.reshape(-1, self.states, self.states) - shift, ends - end_shifts
+        least = math.exp(logs.min(initial=0, where=logs > -np.inf))
+        if not in_logs:
+            # A sweep must be able to tell a state that underflowed from one that is ruled out.
+            ends = np.maximum(exp(ends), (ends > -np.inf) * _LEAST_FLOAT)
+
+        def one_way(heading: int, turned: Floats) -> Track:
+            matrices = aligned_empty(turned.size).reshape(turned.shape)
+            matrices[...] = turned if in_logs else exp(turned)
+            enter, leave = ends[::heading]
+            log_matrices = matrices if in_logs else np.ascontiguousarray(turned)
+            return Track(heading, matrices, log_matrices, enter, leave, shift, float(end_shifts.sum()), least)
+
+        return one_way(FORWARD, logs), one_way(BACKWARD, logs.transpose(0, 2, 1))
+
+
+class Chains(NamedTuple):
+    """A batch of chains. Sequence i has the steps from `starts[i]` up to `starts[i + 1]`, and may have none."""
+
+    scores: Scores
+    links: Links
+    starts: Ints

@@ -1,0 +1,306 @@
+"""The two kernels of every chain: a sweep of messages, and the tracing of paths through what it kept.
+
+Both directions are one rule. At each step, with `matrix` turned to the direction of travel:
+
+    incoming = outgoing of the step before @ matrix
+    outgoing = incoming * scores
+
+A first sweep keeps `outgoing`. One from the other end then meets it, and the belief is `incoming * kept`.
+
+Range: a product may underflow, which costs nothing while every non-zero `incoming` stays far above what was
+lost. A sweep in plain probabilities stops a sequence once that fails, and the caller redoes it in logs.
+"""
+
+import math
+from typing import NamedTuple
+
+from sumprod.algebra.arrays import Floats, Ints
+from sumprod.algebra.semirings import Semiring
+from sumprod.chains.potentials import Rows, Track
+from sumprod.chains.products import Size, accumulate, count_of, send
+from sumprod.runtime import helper, inline, kernel
+
+# What a sweep does with its table: nothing, keep `outgoing`, keep that normalised, or turn what was kept to beliefs.
+PASS, KEEP, FILTER, MEET = range(4)
+# Which pair marginals a meeting sweep gives: none, their sum for each matrix, or those of each step.
+NO_PAIRS, SUMMED, EACH = range(3)
+RUNNING = -1
+
+# Underflow loses less than 2 ** -950 from a message, which is nothing beside this.
+FLOOR = 2.0**-800
+_LOW, _HIGH, _LOW_PEAK = 2.0**-64, 2.0**32, 2.0**-8
+_LOG_WINDOW = 256.0
+_LEAST_LOG = -745.0
+
+
+class Pairs(NamedTuple):
+    """Where a meeting sweep puts pair marginals. Their axes follow the direction of travel."""
+
+    mode: int
+    out: Floats  # (matrices or steps, from, to)
+    weights: Floats  # (sequences,)
+    skipped: int  # The move into this step is counted by the sweep that goes the other way.
+    # If these have room, steps wait in them for one product of matrices, and `out` lacks its factor of `matrix`.
+    left: Floats  # (from, waiting steps)
+    right: Floats  # (waiting steps, to)
+
+
+@inline
+def _leg(starts: Ints, turn: int, heading: int, first: int, stop: int) -> tuple[int, int, int, int, int]:
+    """The sequence that is met at a turn, the steps where it is entered and left, and the range to travel now."""
+    sequence = turn if heading > 0 else len(starts) - 2 - turn
+    start, end = starts[sequence], starts[sequence + 1]
+    low, high = max(start, first), min(end, stop)
+    if heading > 0:
+        return sequence, start, end - 1, low, high - low
+    return sequence, end - 1, start, high - 1, high - low
+
+
+@inline
+def _move(track: Track, step: int, start: int) -> int:
+    """The number of the matrix that leads into a step."""
+    return 0 if len(track.matrices) == 1 else step - start - (track.heading > 0)
+
+
+@inline
+def _row(rows: Rows, step: int) -> int:
+    return rows.index[step] if len(rows.index) else step
+
+
+@inline
+def _needs_care(semiring: Semiring, states: int, incoming: Floats) -> bool:
+    if semiring.logs:
+        return not abs(incoming[0]) < _LOG_WINDOW
+    strays = False
+    for state in range(states):
+        strays |= (incoming[state] < _LOW) | (incoming[state] > _HIGH)
+    return strays
+
+
+@helper
+def _is_sound(track: Track, move: int, before: Floats, logs: Floats, outgoing: Floats, incoming: Floats) -> bool:
+    """Whether each entry of `incoming` is well above the end of the range, or is zero in exact arithmetic too."""
+    has_zeros = False
+    for value in incoming:
+        if 0 < value < FLOOR:
+            return False
+        has_zeros |= value == 0
+    for source in range(len(incoming) if has_zeros else 0):
+        if outgoing[source] * track.least == 0 and before[source] > 0 and logs[source] > -math.inf:
+            for target in range(len(incoming)):
+                if incoming[target] == 0 and track.log_matrices[move, source, target] > -math.inf:
+                    return False
+    return True
+
+
+@helper
+def _recentre(semiring: Semiring, message: Floats) -> float:
+    """Bring a message's peak back near one, and give the log of what it was divided by. That is -inf for zeros."""
+    peak = semiring.zero
+    for value in message:
+        peak = max(peak, value)
+    if peak == semiring.zero:
+        return -math.inf
+    if semiring.scaled and _LOW_PEAK < peak < _HIGH:
+        return 0.0
+    factor = -peak if semiring.logs else 1 / peak
+    for state in range(len(message)):
+        message[state] = semiring.times(message[state], factor)
+    return peak if semiring.logs else math.log(peak)
+
+
+@inline
+def _total(semiring: Semiring, states: int, values: Floats) -> tuple[float, float]:
+    """Turn values into plain weights in place. Give the log of what they were divided by, and then their sum."""
+    peak, total = 0.0, 0.0
+    if semiring.logs:
+        peak = -math.inf
+        for state in range(states):
+            peak = max(peak, values[state])
+        for state in range(states):
+            values[state] = math.exp(values[state] - peak) if values[state] - peak > _LEAST_LOG else 0.0
+    for state in range(states):
+        total += values[state]
+    return peak, total
+
+
+@inline
+def _pair(
+    semiring: Semiring, states: int, outgoing: Floats, matrix: Floats, kept: Floats, peak: float, factor: float,
+    out: Floats,
+) -> None:  # fmt: skip
+    """out[i, j] += outgoing[i] * matrix[i, j] * kept[j] * factor, where logs are first lowered by `peak`."""
+    for source in range(states):
+        if semiring.scaled:
+            weight = outgoing[source] * factor
+            for target in range(states):
+                out[source, target] += weight * matrix[source, target] * kept[target]
+        else:
+            for target in range(states):
+                gap = outgoing[source] + matrix[source, target] + kept[target] - peak
+                if gap > _LEAST_LOG:
+                    out[source, target] += math.exp(min(gap, 0.0)) * factor
+
+
+@helper
+def _flush(semiring: Semiring, pairs: Pairs, waiting: int) -> None:
+    for source in range(len(pairs.left)):
+        accumulate(semiring, pairs.left[source][:waiting], pairs.right, pairs.out[0, source], False)
+
+
+@kernel
+def sweep(
+    semiring: Semiring, size: Size, track: Track, rows: Rows, starts: Ints, first: int, stop: int, mode: int,
+    carry: Floats, table: Floats, pairs: Pairs, log_z: Floats, stopped: Ints,
+) -> None:  # fmt: skip
+    """Pass messages over the steps from `first` up to `stop`, of the sequences that are still `RUNNING`.
+
+    `carry` (4, states) holds the messages between calls. `table` (steps, states) is used as `mode` says.
+    Each sequence's `log_z` is added to, and `stopped` gets the step at which it left the range or became impossible.
+    """
+    states, heading = count_of(size, carry.shape[1]), track.heading
+    outgoing, belief, waiting = carry[2], carry[3], 0
+    sums = semiring.scaled or semiring.shifted
+    for turn in range(len(starts) - 1):
+        sequence, entry, last, step, length = _leg(starts, turn, heading, first, stop)
+        if stopped[sequence] != RUNNING:
+            continue
+        start, scale = starts[sequence], 0.0
+        for _ in range(length):
+            incoming, move = carry[step & 1], _move(track, step, start)
+            if step == entry:
+                for state in range(states):
+                    incoming[state] = track.enter[state]
+            else:
+                send(semiring, size, outgoing, track.matrices[move], incoming)
+                scale += track.shift
+            lift = 0.0
+            if step != entry and _needs_care(semiring, states, incoming):
+                before, logs = carry[~step & 1], rows.logs[_row(rows, step - heading)]
+                is_sound = semiring.logs or _is_sound(track, move, before, logs, outgoing, incoming)
+                lift = _recentre(semiring, incoming)
+                if not is_sound or lift == -math.inf:
+                    stopped[sequence] = step
+                    break
+                scale += lift
+
+            if sums and mode == MEET:
+                kept = table[step]
+                for state in range(states):
+                    belief[state] = semiring.times(incoming[state], kept[state])
+                peak, total = _total(semiring, states, belief)
+                # `outgoing` has the scale that `incoming` had before it was recentred.
+                pair_total = total * math.exp(lift) if semiring.scaled and lift else total
+                if not min(total, pair_total) >= FLOOR:
+                    stopped[sequence] = step
+                    break
+                if pairs.mode != NO_PAIRS and step != entry and step != pairs.skipped:
+                    factor = pairs.weights[sequence] / pair_total
+                    if semiring.scaled and not size.fixed and len(pairs.right):
+                        for state in range(states):
+                            pairs.left[state, waiting] = outgoing[state]
+                        for state in range(states):
+                            pairs.right[waiting, state] = kept[state] * factor
+                        waiting += 1
+                        if waiting == len(pairs.right):
+                            _flush(semiring, pairs, waiting)
+                            waiting = 0
+                    else:
+                        out = pairs.out[step - 1 if pairs.mode == EACH else move]
+                        _pair(semiring, states, outgoing, track.matrices[move], kept, peak + lift, factor, out)
+                _rescale(states, belief, total, kept)
+
+            row = _row(rows, step)
+            scores, peak = rows.values[row], rows.peaks[row]
+            for state in range(states):
+                score = scores[state] - peak if semiring.logs else scores[state]
+                outgoing[state] = semiring.times(incoming[state], score)
+            scale += peak
+            if mode in (KEEP, FILTER):
+                kept = table[step]
+                for state in range(states):
+                    kept[state] = outgoing[state]
+                if sums and mode == FILTER:
+                    _rescale(states, kept, _total(semiring, states, kept)[1], kept)
+
+            if step == last and mode != MEET:
+                closing = _close(semiring, outgoing, track.leave)
+                scale += closing + track.end_shift
+                if closing == -math.inf:
+                    stopped[sequence] = step + heading
+            step += heading
+        log_z[sequence] += scale
+    if semiring.scaled and not size.fixed and waiting:
+        _flush(semiring, pairs, waiting)
+
+
+@inline
+def _rescale(states: int, weights: Floats, total: float, out: Floats) -> None:
+    factor = 1 / total
+    for state in range(states):
+        out[state] = weights[state] * factor
+
+
+@helper
+def _close(semiring: Semiring, outgoing: Floats, leave: Floats) -> float:
+    """The log of the total at a sequence's end. It is -inf also if that is too small to trust."""
+    total = semiring.zero
+    for state in range(len(outgoing)):
+        total = semiring.plus(total, semiring.times(outgoing[state], leave[state]))
+    if semiring.logs:
+        return total
+    return math.log(total) if total >= FLOOR else -math.inf
+
+
+@inline
+def _best(states: int, kept: Floats, link: Floats) -> int:
+    best, peak = 0, kept[0] + link[0]
+    for state in range(1, states):
+        score = kept[state] + link[state]
+        best = state if score > peak else best
+        peak = score if score > peak else peak
+    return best
+
+
+@inline
+def draw(weights: Floats, target: float) -> int:
+    """The state at which the running sum of weights passes a target. Its weight is never zero."""
+    chosen = 0
+    for state in range(len(weights)):
+        if weights[state] > 0:
+            chosen, target = state, target - weights[state]
+            if target < 0:
+                break
+    return chosen
+
+
+@kernel
+def trace(
+    semiring: Semiring, size: Size, track: Track, starts: Ints, first: int, stop: int, table: Floats,
+    uniforms: Floats, weights: Floats, stopped: Ints, paths: Ints,
+) -> None:  # fmt: skip
+    """Choose each state from the one before it and the `table` that a sweep from the other end kept.
+
+    Under a maximum the choice is the best. Under a sum it is drawn, by `uniforms`. That and `paths` have the
+    shape (draws, steps), and `weights` is room for one message.
+    """
+    states, heading = count_of(size, table.shape[1]), track.heading
+    for turn in range(len(starts) - 1):
+        sequence, entry, _, begin, length = _leg(starts, turn, heading, first, stop)
+        if stopped[sequence] != RUNNING or length <= 0:
+            continue
+        start = starts[sequence]
+        for number in range(len(paths)):
+            path, step = paths[number], begin
+            state = 0 if step == entry else path[step - heading]
+            for _ in range(length):
+                kept = table[step]
+                link = track.enter if step == entry else track.matrices[_move(track, step, start), state]
+                if semiring.scaled or semiring.shifted:
+                    for other in range(states):
+                        weights[other] = semiring.times(kept[other], link[other])
+                    state = draw(weights, uniforms[number, step] * _total(semiring, states, weights)[1])
+                else:
+                    state = _best(states, kept, link)
+                path[step] = state
+                step += heading
