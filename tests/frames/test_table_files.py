@@ -52,6 +52,7 @@ def test_a_table_as_spreadsheets_save_it(saved, text):
         ("a,b\n\nx,y\n\nz,w\n", {"a": ["x", "z"], "b": ["y", "w"]}),
         (",a\n0,x\n1,y\n", {"": ["0", "1"], "a": ["x", "y"]}),
         ("a,b\nx,\ny,\n", {"a": ["x", "y"], "b": [None, None]}),
+        ("a,b\nx,1\ny,2\ntotal,2\n", {"a": ["x", "y", "total"], "b": ["1", "2", "2"]}),
         ("a,b", {"a": [], "b": []}),
     ],
 )
@@ -65,6 +66,7 @@ def test_narrow_tables(saved, text, expected):
         ("", "is empty"),
         ("a,b\nx,y\n\nx,y,z\nx,y\n", "row 4: The header has 2 cells, but this row has 3"),
         ("a,b\nx,y\nx,y\nTotal: 2\n", "row 4: .*'Total: 2'.*notes below"),
+        ("a;b\nx;1,5\ny;2\nTotal;3,5\n;\n", "row 4: This row holds the totals"),
         ("a,b\nx,y\n".encode("utf-16"), "not UTF-8"),
         (b"a,b\n" + b"x,y\n" * 9000 + "é,y\n".encode("cp1252"), "not UTF-8"),
         ("a,b,\n" + "x,y,\n" * 300 + "x,y,z\n", "row 302: Cell 3 has a value, but no header"),
@@ -114,7 +116,12 @@ def test_a_row_of_blanks_and_all_digits_are_kept(tmp_path):
 
 
 def test_a_folder_is_parts_that_are_read_on_their_own(garden, tmp_path):
-    for folder, number, wet in [("rain=yes", 10, "no"), ("rain=yes", 2, "yes"), ("rain=no", 0, None), ("_tmp", 0, "no")]:
+    for folder, number, wet in [
+        ("rain=yes", 10, "no"),
+        ("rain=yes", 2, "yes"),
+        ("rain=no", 0, None),
+        ("_tmp", 0, "no"),
+    ]:
         (tmp_path / folder).mkdir(exist_ok=True)
         pq.write_table(pa.table({"wet": pa.array([wet], pa.string())}), tmp_path / folder / f"part-{number}.parquet")
     assert encode(tmp_path, garden.variables).observed[:, :2].tolist() == [[0, -1], [1, 1], [1, 0]]

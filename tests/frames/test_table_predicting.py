@@ -83,7 +83,10 @@ def test_the_same_kind_of_frame_comes_back(garden, kind, rows, short_batches):
     frame = KINDS[kind](table)
     found = sp.infer(garden).predict(frame, ["rain"])
     assert type(found) is type(frame)
-    assert as_lists(found) == table | {"rain=no": [pytest.approx(1 / 3)] * rows, "rain=yes": [pytest.approx(2 / 3)] * rows}
+    assert as_lists(found) == table | {
+        "rain=no": [pytest.approx(1 / 3)] * rows,
+        "rain=yes": [pytest.approx(2 / 3)] * rows,
+    }
     assert as_lists(frame) == table
 
 

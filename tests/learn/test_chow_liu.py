@@ -138,6 +138,8 @@ def test_no_interval_is_empty(seed):
     ("column", "options", "states"),
     [
         (["b", " a", "None", "NA", "", None, "a"], {}, ["NA", "None", "a", "b"]),
+        (["Yes", "yes", "yes", "NO", "caf\xe9", "cafe\u0301"], {}, ["NO", "caf\xe9", "yes"]),
+        (["Aa", "AA", "aa"], {"bins": {"x": None}}, ["AA", "Aa", "aa"]),
         (["b", "a", "?"], {"blanks": "?"}, ["a", "b"]),
         (["10", "9", "NA", "9.0"], {}, ["9", "10"]),
         ([3.0, None, 1.0, -99], {"blanks": [-99]}, ["1", "3"]),
@@ -189,6 +191,7 @@ def test_ids_and_free_text_are_named(name, column):
         ("0,1,1\n1,0,1\n", "Two columns.*--no-header"),
         (",a\n0,x\n", "Column 1 .* has no name"),
         ("a,b\n", "no rows"),
+        ("gene\nAa\nAA\nAA\n", "'AA', 'Aa', which differ only in case"),
     ],
 )
 def test_tables_that_cannot_be_learned_from(tmp_path, text, message):

@@ -5,6 +5,8 @@ import csv
 import functools
 import gzip
 import itertools
+import math
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -22,6 +24,7 @@ from sumprod.formats.source import excerpt
 from sumprod.formats.storage import PathLike, as_path, is_gzipped
 from sumprod.frames.escaping import unescaped, unescaped_column
 from sumprod.frames.layouts import Layout, layout_of
+from sumprod.frames.numerals import number_in
 from sumprod.frames.sources import Batch, Part, Source, joined, sliced
 from sumprod.model import options
 from sumprod.runtime.memory import describe_bytes
@@ -30,6 +33,7 @@ from sumprod.runtime.memory import describe_bytes
 MAX_ROW = 1 << 21
 # The most lines, and about the most characters, from which a file's layout is found.
 _HEAD_LINES, _HEAD_CHARACTERS = 200, 1 << 18
+_TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum)\b", re.IGNORECASE)
 _SAVE_AS = "Save it as CSV UTF-8. If it is gzipped or is Parquet, end its name with .gz or .parquet."
 
 
@@ -102,6 +106,8 @@ class CsvPart(Part):
             for cell in self.layout.unused:
                 for row in np.flatnonzero(~_is_empty(table.column(cell)))[:1]:
                     raise FileError(f"{self.place(int(numbers[row]))}: Cell {cell + 1} has a value, but no header.")
+            if first == len(table) and (total := _row_of_totals(table)) is not None:
+                raise FileError(f"{self.place(total)}: This row holds the totals of the rows above it. Remove it.")
             if self.skips_empty_rows and (empty := _empty_rows(table)) is not None:
                 table, numbers = table.filter(~empty), numbers[~empty]
             columns = {place: unescaped_column(table.column(self.cells[place])) for place in wanted}
@@ -172,6 +178,21 @@ class CsvPart(Part):
 
 def _is_empty(column: Any) -> Flags:
     return pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True).to_numpy()
+
+
+def _row_of_totals(table: Any) -> int | None:
+    """The last row that is not empty, if it is called a total and has the sum of a column."""
+    empty = _empty_rows(table)
+    last = len(table) - 1 if empty is None else int(np.flatnonzero(~empty).max(initial=0))
+    cells = [column[last].as_py() or "" for column in table.columns]
+    if last < 2 or not _TOTAL.match(next(filter(None, cells), "")):
+        return None
+    for column, cell, mark in ((*pair, mark) for pair in zip(table.columns, cells, strict=True) for mark in ".,"):
+        if total := number_in(cell, mark):
+            above = (number_in(text, mark) or 0 for text in column[:last].drop_null().to_pylist())
+            if math.isclose(total, sum(above), rel_tol=1e-3):
+                return last
+    return None
 
 
 def _empty_rows(table: Any) -> Flags | None:

@@ -1,6 +1,8 @@
 """Finds the states of one column: names, a few whole numbers, or intervals. Ids and free text are refused."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from sumprod.algebra.arrays import Floats, Ints
-from sumprod.errors import EvidenceError, UnknownNameError
+from sumprod.errors import EvidenceError, UnknownNameError, listing
 from sumprod.frames.cells import UNKNOWN, USUAL_BLANKS, CellReader, Marks
 from sumprod.frames.labels import cell_at, is_missing, is_numeric, labelled, look_up, whole
 from sumprod.frames.numerals import NumberReader
@@ -16,7 +18,7 @@ from sumprod.frames.sources import Column, Labelled, Source
 from sumprod.learn.binning import equal_shares
 from sumprod.model import options
 from sumprod.model.evidence import UNOBSERVED
-from sumprod.model.states import Intervals, States, loose, short
+from sumprod.model.states import Intervals, States, grouped, loose, short
 
 # Whole numbers with no more different values than this, such as grades and months, are states.
 MOST_NUMBERED_STATES = 12
@@ -54,20 +56,41 @@ class Finder:
             return self._of_numbers(encoded.indices.to_numpy(), numbers, bins, is_chosen)
         is_categorical = _is_categorical(column)
         codes, labels, _ = labelled(column)
-        texts = [None if self._is_blank(label) else str(label).strip() for label in labels]
+        texts = [
+            None if self._is_blank(label) else unicodedata.normalize("NFC", str(label).strip()) for label in labels
+        ]
         numbers = None if is_categorical and not is_chosen else self._numbers(codes, texts, bins, is_chosen)
         if numbers is not None:
             return self._of_numbers(codes, numbers, bins, is_chosen)
+        if not is_categorical and not is_chosen:
+            texts = self._in_one_case(codes, texts)
         names = list(dict.fromkeys(text for text in texts if text is not None))
-        if len(names) >= _LEAST_ID_ROWS or _ID_HEADER.fullmatch(self.name):
-            seen = np.bincount(codes, minlength=len(texts))[[text is not None for text in texts]]
-            self._check_repeats(int(np.count_nonzero(seen)), int(seen.sum()), is_chosen)
+        if not is_chosen and (len(names) >= _LEAST_ID_ROWS or _ID_HEADER.fullmatch(self.name)):
+            self._check_repeats(_tally(codes, texts))
         if names in (["False"], ["True"]):
             names = ["False", "True"]
         return self._named(codes, texts, names if is_categorical else sorted(names))
 
     def _is_blank(self, label: object) -> bool:
         return is_missing(label) or not str(label).strip() or (bool(self.marks.texts) and label in self.marks)
+
+    def _in_one_case(self, codes: Ints, texts: list[str | None]) -> list[str | None]:
+        """Give a word that was typed as `yes`, `Yes` and `YES` its most common spelling."""
+        present = {text for text in texts if text is not None}
+        if len(set(map(loose, present))) == len(present):
+            return texts
+        tally = _tally(codes, texts)
+        self._check_repeats(tally)
+        spellings = grouped((loose(text), text) for text in sorted(present, key=lambda text: (-tally[text], text)))
+        for word, own in spellings.items():
+            is_word = len(set(word)) > 1 and not any(re.search("[a-z][A-Z]", text) for text in own)
+            # In codes such as the genotypes AA, Aa and aa, case is the meaning.
+            if len(own) > 1 and not is_word:
+                raise EvidenceError(
+                    f"The column {self.name!r} of {self.source.title} has {listing(own)}, which differ only in case. "
+                    f"If they mean the same, spell them alike. {self._how_to_keep}"
+                )
+        return [None if text is None else spellings[loose(text)][0] for text in texts]
 
     def _numbers(self, codes: Ints, texts: list[str | None], bins: int | None, is_chosen: bool) -> Floats | None:
         """Each label's number, or NaN for a blank, if the column is one of numbers."""
@@ -137,14 +160,13 @@ class Finder:
                 f"would. The limit is {MOST_STATES:,}, unless its states are given. {self._how_to_drop}"
             )
 
-    def _check_repeats(self, different: int, rows: int, is_chosen: bool) -> None:
+    def _check_repeats(self, tally: Counter[str]) -> None:
         """Refuse text in which most values are seen only once."""
-        is_unique = different == rows > 2
-        if not is_chosen and (is_unique or (different > 2 * _LEAST_ID_ROWS and 2 * different > rows)):
+        different, rows = len(tally), tally.total()
+        if different == rows > 2 or (different > 2 * _LEAST_ID_ROWS and 2 * different > rows):
             raise EvidenceError(
                 f"The column {self.name!r} of {self.source.title} has {different:,} different values in {rows:,} rows, "
-                f"so it looks like ids or free text. {self._how_to_drop} To keep each value as a state, give "
-                f"bins={{{self.name!r}: None}} or --bins '{self.name}=none'."
+                f"so it looks like ids or free text. {self._how_to_drop} {self._how_to_keep}"
             )
 
     def _check_numbering(self, unique: Floats | None) -> None:
@@ -161,8 +183,20 @@ class Finder:
             )
 
     @property
+    def _how_to_keep(self) -> str:
+        return f"To keep each value as a state, give bins={{{self.name!r}: None}} or --bins '{self.name}=none'."
+
+    @property
     def _how_to_drop(self) -> str:
         return f"Leave it out with drop=[{self.name!r}] or --drop '{self.name}'."
+
+
+def _tally(codes: Ints, texts: list[str | None]) -> Counter[str]:
+    tally: Counter[str] = Counter()
+    for text, count in zip(texts, np.bincount(codes, minlength=len(texts)).tolist(), strict=True):
+        if text is not None and count:
+            tally[text] += count
+    return tally
 
 
 def _is_categorical(column: Column) -> bool:

@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import numbers
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
@@ -19,8 +20,8 @@ Item = TypeVar("Item")
 
 
 def loose(name: str) -> str:
-    """A name without regard to case or outer spaces."""
-    return name.strip().casefold()
+    """A name without regard to case, outer spaces, or whether its accents are characters of their own."""
+    return unicodedata.normalize("NFC", name.strip().casefold())
 
 
 def grouped(pairs: Iterable[tuple[str, Item]]) -> dict[str, list[Item]]:
