@@ -60,7 +60,10 @@ def check_against_enumeration(seed, count):
         ours, truth = (each._marginals(findings, each._layout(targets)) for each in (exact, oracle))
         possible = truth.total > -np.inf
         np.testing.assert_allclose(ours.total, truth.total, rtol=1e-10, atol=1e-10)
-        np.testing.assert_allclose(ours.values[possible], truth.values[possible], rtol=1e-8, atol=1e-290)
+        brief = exact._posteriors(findings, exact._layout(targets))
+        np.testing.assert_array_equal(brief.total > -np.inf, possible)
+        for values in (ours.values, brief.values):
+            np.testing.assert_allclose(values[possible], truth.values[possible], rtol=1e-8, atol=1e-290)
 
     best, truth = exact._map(findings)[0], oracle._map(findings)[0]
     np.testing.assert_allclose(best.total, truth.total, rtol=1e-10, atol=1e-10)
@@ -154,6 +157,7 @@ def test_published_networks_take_this_route_and_equal_single_queries(data, name,
     layout = engine._layout([3])
     batch, best = engine._marginals(findings, layout), engine._map(findings)[0]
     assert all(each is not None and len(each.left) <= 10 for each in solved)
+    np.testing.assert_allclose(engine._posteriors(findings, layout).values, batch.values, atol=1e-12)
     for row in range(0, 200, 25):
         one = engine._marginals(findings.of_cases([row]), layout)
         np.testing.assert_allclose(batch.values[row], one.values[0], atol=1e-12)

@@ -1,193 +1,134 @@
-"""Bucket elimination over each row's own blanks, with no Python for a row.
+"""Bucket elimination over one row's blanks.
 
 Observed variables cut a graph into small parts. One order of elimination serves every row, since leaving variables
-out of an order never widens it. Here a variable is known by its turn in that order.
-
-What is the same work for all rows runs over a block of them as lanes: finding barren variables, each factor's cell
-and bucket, and the product of the factors that have no blank. Then each row eliminates its blanks in turn:
+out of an order never widens it. Here a variable is known by its turn in that order. For each blank in turn:
 
     clique(separator, variable) = product of the bucket's factors and messages
     message(separator) = sum, or max, over the variable of clique
 
 The pass back multiplies clique / message by the separator's belief. Those are all probabilities, so it is plain
 arithmetic in either semiring.
+
+Most cliques have a few cells, where making a slice would cost more than using it. So ranges are pairs of places.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints, Records
+from sumprod.algebra.arrays import Floats, Ints
 from sumprod.algebra.semirings import Semiring, larger
-from sumprod.exact.wiring import Wiring
-from sumprod.runtime import helper, inline, kernel, wide
+from sumprod.exact.wiring import BLANK, TOO_LARGE, Entries, Rows, Space, Task, Wiring
+from sumprod.runtime import inline, wide
 
-LANES = 64
-# In place of a state. A barren blank is one that nothing observed or asked about descends from.
-BLANK, BARREN = -1, -2
-# In place of a row's total: its cliques do not fit the workspace. A NaN says that its numbers left the range.
-TOO_LARGE = math.inf
-# A factor's bucket is twice its first blank, plus one if it has others; or else one of these.
-_NO_BLANK, _LEFT_OUT = 1 << 30, -1
 _LEAST_PRODUCT, _LEAST_SCALE = 1e-280, 1e-20
 _TERMS_A_RESCALE = 8
 # Scores that differ by no more than rounding does are a tie, which goes to the first state.
 _TIE = 1e-14
 # Estimated nanoseconds for a bucket, for a term of one, and for a cell of a term.
-_BUCKET_TIME, _TERM_TIME, _CELL_TIME = 25.0, 8.0, 1.5
-
-BUCKET = np.dtype(
-    [
-        (name, np.uint32)
-        for name in ("variable", "clique", "cells", "axes", "axes_end", "places", "message_places", "places_end")
-    ]
-    + [("sibling", np.int32), ("wanted", np.int32)]
-)
-
-
-class Entries(NamedTuple):
-    """All tables end to end, with no potential above one."""
-
-    first_cells: Ints  # Of each factor.
-    values: Floats  # In the semiring's form.
-    logs: Floats
-
-
-class Task(NamedTuple):
-    """What is wanted of each row."""
-
-    blank_codes: Ints  # What each variable is when it is not observed.
-    upwards: Ints  # A Bayesian network's factors with children before parents, or none if nothing may be barren.
-    targets: Ints
-    columns: Ints  # Where each variable's belief goes in a row of them, or -1.
-    first_chosen: int  # Variables from this turn on are maximised over, and not summed.
-    rehearsal: bool  # Do no arithmetic, and give each row's estimated nanoseconds as its total.
-
-
-class Rows(NamedTuple):
-    """The rows and their answers. Those that are not wanted are empty."""
-
-    observed: Ints
-    weights: Floats
-    totals: Floats
-    beliefs: Floats
-    choices: Ints  # The targets' best states.
-    counts: Floats  # Each entry's belief, summed over rows by their weights.
-
-
-class Space(NamedTuple):
-    states: Ints  # (variables, lanes)
-    cells: Ints  # (factors, lanes): the cell of the observed states, with blanks at their first.
-    homes: Ints  # (factors, lanes): the bucket.
-    buckets: Records
-    blanks: Ints
-    inboxes: Ints  # The last bucket whose message waits for each variable, or -1.
-    steps: Ints  # Zero for each variable, except while a term's strides are looked up in it.
-    narrow: Ints  # The links of a bucket's factors that have no other blank.
-    broad: Ints  # Its other factors.
-    axes: Ints  # Each clique's variables, fastest first. The bucket's own is the first.
-    places: Ints  # For each term of each clique, the entry that each cell reads.
-    values: Floats  # Each clique, and then its message.
-    flows: Floats  # Beside each message, the belief of its separator.
+_BUCKET_TIME, _TERM_TIME, _CELL_TIME = 30.0, 8.0, 2.0
 
 
 @inline
-def _load_states(wiring: Wiring, task: Task, observed: Ints, states: Ints) -> None:
-    lanes = len(observed)
-    for variable in range(len(wiring.ids)):
-        own, column, code = states[variable], wiring.ids[variable], task.blank_codes[variable]
-        for lane in range(lanes):
-            own[lane] = observed[lane, column] if observed[lane, column] >= 0 else code
-    for factor in task.upwards:
-        scope = wiring.members[wiring.starts[factor] : wiring.starts[factor + 1]]
-        child = states[scope[len(scope) - 1]]
-        for member in scope[: len(scope) - 1]:
-            parent = states[member]
-            for lane in range(lanes):
-                parent[lane] = max(parent[lane], min(child[lane], np.int32(BLANK)))
-
-
-@inline
-def _place_factors(wiring: Wiring, entries: Entries, space: Space, totals: Floats) -> None:
-    """Find each factor's cell and bucket in each lane, and sum the logs of those that have no blank."""
-    lanes, logs = len(totals), entries.logs
-    for lane in range(lanes):
-        totals[lane] = 0.0
-    for factor in range(len(entries.first_cells)):
-        cells, homes, first = space.cells[factor], space.homes[factor], entries.first_cells[factor]
-        for lane in range(lanes):
-            cells[lane], homes[lane] = first, _NO_BLANK
-        for place in range(wiring.starts[factor], wiring.starts[factor + 1]):
-            states, stride = space.states[wiring.members[place]], wiring.strides[place]
-            own, left_out = np.int32(2 * wiring.members[place]), np.int32(_LEFT_OUT)
-            for lane in range(lanes):
-                state, home = states[lane], homes[lane]
-                cells[lane] += np.uint32(max(state, np.int32(0))) * stride
-                joined = np.int32(min(home, own) | np.int32(home != _NO_BLANK))
-                homes[lane] = home if state >= 0 else joined if state == BLANK else left_out
-        for lane in range(lanes):
-            entry = logs[cells[lane]]
-            totals[lane] += entry if homes[lane] == _NO_BLANK else 0.0
+def at(place: Any) -> Any:
+    """An index that needs no test for counting from the end."""
+    return np.uint64(place)
 
 
 @inline
 def _sort_factors(wiring: Wiring, space: Space, variable: int, lane: int) -> tuple[int, int]:
     """List the narrow and the broad factors of a bucket. The lists grow with no branch, which would be a guess."""
     narrow = broad = 0
-    for link in range(wiring.link_starts[variable], wiring.link_starts[variable + 1]):
-        factor = wiring.link_factors[link]
-        space.narrow[narrow], space.broad[broad] = link, factor
-        narrow += int(space.homes[factor, lane] == 2 * variable)
-        broad += int(space.homes[factor, lane] == 2 * variable + 1)
+    link, end = wide(wiring.link_starts[at(variable)]), wide(wiring.link_starts[at(variable + 1)])
+    while link < end:
+        factor = wiring.link_factors[at(link)]
+        home = space.homes[factor, at(lane)]
+        space.narrow[at(narrow)], space.broad[at(broad)] = link, factor
+        narrow, broad, link = narrow + int(home == 2 * variable), broad + int(home == 2 * variable + 1), link + 1
     return narrow, broad
 
 
 @inline
-def _add_axes(space: Space, scope: Ints, lane: int, end: int) -> int:
+def _add_axes(space: Space, scopes: Ints, first: int, stop: int, lane: int, end: int) -> int:
     """Add the blanks of a scope to the clique whose axes end at `end`. Those that it has are marked in `steps`."""
-    for member in scope:
-        is_new = (space.states[member, lane] == BLANK) & (space.steps[member] == 0)
-        space.axes[end] = member
-        space.steps[member] |= np.uint32(is_new)
-        end += int(is_new)
+    while first < stop:
+        member = scopes[at(first)]
+        if space.states[member, at(lane)] == BLANK and not space.steps[member]:
+            space.axes[at(end)], space.steps[member], end = member, 1, end + 1
+        first += 1
     return end
 
 
 @inline
-def _underflows(semiring: Semiring, one: float, other: float) -> bool:
-    return semiring.scaled & (one * other < _LEAST_PRODUCT) & (min(one, other) > 0)
+def _plan_clique(wiring: Wiring, space: Space, turn: int, lane: int, broad: int) -> tuple[int, int]:
+    """List a bucket's axes, and post its message. Gives the number of its wider terms, and its separator's cells."""
+    bucket = space.buckets[at(turn)]
+    variable, first, terms = bucket["variable"], wide(bucket["axes"]), broad
+    space.axes[at(first)], space.steps[variable], end = variable, 1, first + 1
+    for term in range(broad):
+        factor = space.broad[term]
+        end = _add_axes(space, wiring.members, wide(wiring.starts[factor]), wide(wiring.starts[factor + 1]), lane, end)
+    sender = wide(space.inboxes[variable])
+    while sender >= 0:
+        sent = space.buckets[at(sender)]
+        if sent["axes_end"] > sent["axes"] + 2:
+            end = _add_axes(space, space.axes, wide(sent["axes"]) + 1, wide(sent["axes_end"]), lane, end)
+        bucket["wanted"] |= sent["wanted"]
+        terms, sender = terms + 1, wide(sent["sibling"])
+    space.steps[variable], bucket["axes_end"] = 0, end
+    cells, receiver, place = wide(1), wide(len(wiring.sizes)), first + 1
+    while place < end:
+        axis = space.axes[at(place)]
+        cells, receiver = min(cells * wide(wiring.sizes[axis]), len(space.values)), min(receiver, wide(axis))
+        space.steps[axis], place = 0, place + 1
+    if end > first + 1:
+        bucket["sibling"], space.inboxes[at(receiver)] = space.inboxes[at(receiver)], turn
+    return terms, cells
 
 
-@helper
+@inline
+def _times(semiring: Semiring, values: Floats, cell: int, value: float) -> bool:
+    """Multiply a cell by a value, and tell whether the product nears the end of the range."""
+    old = values[at(cell)]
+    values[at(cell)] = semiring.times(old, value)
+    return semiring.scaled & (old * value < _LEAST_PRODUCT) & (min(old, value) > 0)
+
+
+@inline
 def _multiply(
-    semiring: Semiring, clique: Floats, axes: Ints, sizes: Ints, steps: Ints, source: Floats, first: int, places: Ints
+    semiring: Semiring, wiring: Wiring, space: Space, turn: int, source: Floats, start: int, kept: int
 ) -> bool:
-    """Multiply a clique by a term that has these `steps` along its axes, and tell whether a product underflowed."""
-    places[0], filled = first, wide(1)
-    for axis in axes:
-        step, further = steps[axis], places[filled : filled * wide(sizes[axis])]
-        for cell in range(len(further)):
-            further[cell] = places[cell] + step
-        filled += len(further)
-    lost = False
-    for cell in range(len(clique)):
-        value = source[places[cell]]
-        lost |= _underflows(semiring, clique[cell], value)
-        clique[cell] = semiring.times(clique[cell], value)
+    """Multiply a clique by the term that begins at `start` in `source`, and whose strides are in `steps`.
+
+    Each axis repeats the places so far, a step further on. They are kept for the pass back, from `kept` on.
+    """
+    bucket, places = space.buckets[at(turn)], space.places
+    clique, axis, filled = wide(bucket["clique"]), wide(bucket["axes"]), wide(1)
+    places[at(kept)] = start
+    lost, cell = _times(semiring, space.values, clique, source[at(start)]), wide(1)
+    while axis < bucket["axes_end"]:
+        variable = space.axes[at(axis)]
+        step, end = space.steps[variable], filled * wide(wiring.sizes[variable])
+        while cell < end:
+            place = places[at(kept + cell - filled)] + step
+            places[at(kept + cell)] = place
+            lost |= _times(semiring, space.values, clique + cell, source[place])
+            cell += 1
+        space.steps[variable], filled, axis = 0, end, axis + 1
     return lost
 
 
 @inline
-def _rescale(semiring: Semiring, values: Floats) -> float:
-    """Bring the greatest value to one, and give what it was."""
+def _rescale(semiring: Semiring, values: Floats, first: int, count: int) -> float:
+    """Bring the greatest of some values to one, and give what it was."""
     peak = semiring.zero
-    for value in values:
-        peak = larger(value, peak)
+    for cell in range(count):
+        peak = larger(values[at(first + cell)], peak)
     if peak > semiring.zero:
         change = 1 / peak if semiring.scaled else -peak
-        for cell in range(len(values)):
-            values[cell] = semiring.times(values[cell], change)
+        for cell in range(count):
+            values[at(first + cell)] = semiring.times(values[at(first + cell)], change)
     return peak
 
 
@@ -203,165 +144,168 @@ def _absorb(semiring: Semiring, total: float, scale: float, factor: float) -> tu
 
 
 @inline
-def _fold(semiring: Semiring, clique: Floats, size: int, maximises: bool, message: Floats) -> None:
-    for cell in range(len(message)):
-        line, folded = clique[cell * size : (cell + 1) * size], semiring.zero
-        for value in line:
-            folded = larger(value, folded) if maximises else semiring.plus(folded, value)
-        message[cell] = folded
+def _multiply_narrow(
+    semiring: Semiring, wiring: Wiring, entries: Entries, space: Space, turn: int, lane: int, narrow: int
+) -> float:
+    """Start a clique from the factors that have no other blank. Gives the log of what was scaled out, or NaN."""
+    bucket, values, taken, lost = space.buckets[at(turn)], space.values, 0.0, False
+    first, size = wide(bucket["clique"]), wide(wiring.sizes[bucket["variable"]])
+    for state in range(size):
+        values[at(first + state)] = semiring.one
+    for term in range(narrow):
+        link = space.narrow[term]
+        place, stride = wide(space.cells[wiring.link_factors[link], at(lane)]), wide(wiring.link_strides[link])
+        cell = first
+        while cell < first + size:
+            lost |= _times(semiring, values, cell, entries.values[at(place)])
+            cell, place = cell + 1, place + stride
+        if term % _TERMS_A_RESCALE == _TERMS_A_RESCALE - 1:
+            taken += _log_of(semiring, _rescale(semiring, values, first, size))
+    for cell in range(wide(bucket["cells"]) - size):
+        values[at(first + size + cell)] = values[at(first + cell)]
+    return math.nan if lost else taken
 
 
 @inline
-def _eliminate(
+def _multiply_wider(
+    semiring: Semiring, wiring: Wiring, entries: Entries, space: Space, turn: int, lane: int, broad: int, terms: int
+) -> float:
+    """Multiply a clique by its broad factors and then its messages. Gives the log of what was scaled out, or NaN."""
+    bucket, steps, taken, lost = space.buckets[at(turn)], space.steps, 0.0, False
+    sender, cells = wide(space.inboxes[bucket["variable"]]), wide(bucket["cells"])
+    for term in range(terms):
+        if term < broad:
+            factor = space.broad[term]
+            source, start = entries.values, wide(space.cells[factor, at(lane)])
+            place, end = wide(wiring.starts[factor]), wide(wiring.starts[factor + 1])
+            while place < end:
+                member = wiring.members[at(place)]
+                steps[member] = wiring.strides[at(place)] * (space.states[member, at(lane)] == BLANK)
+                place += 1
+        else:
+            sent, step = space.buckets[at(sender)], wide(1)
+            source, start = space.values, wide(sent["clique"]) + wide(sent["cells"])
+            place, end, sender = wide(sent["axes"]) + 1, wide(sent["axes_end"]), wide(sent["sibling"])
+            while place < end:
+                axis = space.axes[at(place)]
+                steps[axis], step, place = step, step * wide(wiring.sizes[axis]), place + 1
+        lost |= _multiply(semiring, wiring, space, turn, source, start, wide(bucket["places"]) + term * cells)
+        if term % _TERMS_A_RESCALE == _TERMS_A_RESCALE - 1:
+            taken += _log_of(semiring, _rescale(semiring, space.values, wide(bucket["clique"]), cells))
+    return math.nan if lost else taken
+
+
+@inline
+def _log_of(semiring: Semiring, value: float) -> float:
+    return np.log(value) if semiring.scaled else value
+
+
+@inline
+def _send(semiring: Semiring, values: Floats, clique: int, size: int, separator_cells: int, maximises: bool) -> float:
+    """Fold a clique along its own variable into the message after it. Gives what was scaled out of that."""
+    cell, message = clique, clique + size * separator_cells
+    for place in range(separator_cells):
+        folded, end = semiring.zero, cell + size
+        while cell < end:
+            folded = larger(values[at(cell)], folded) if maximises else semiring.plus(folded, values[at(cell)])
+            cell += 1
+        values[at(message + place)] = folded
+    return values[at(message)] if separator_cells == 1 else _rescale(semiring, values, message, separator_cells)
+
+
+@inline
+def eliminate(
     semiring: Semiring, wiring: Wiring, entries: Entries, task: Task, space: Space, lane: int, blanks: int
 ) -> float:
     """Eliminate one lane's blanks, and give the log of their sum."""
-    sizes, steps, buckets = wiring.sizes, space.steps, space.buckets
-    total, scale, lost, time = 0.0, 1.0, False, 0.0
+    total, scale, time = 0.0, 1.0, 0.0
     values_end = axes_end = places_end = wide(0)
     for turn in range(blanks):
-        variable, bucket = wide(space.blanks[turn]), buckets[turn]
-        size, inbox = wide(sizes[variable]), wide(space.inboxes[variable])
-        narrow, broad = _sort_factors(wiring, space, variable, lane)
+        space.inboxes[space.blanks[turn]] = -1
+    for turn in range(blanks):
+        variable, bucket = wide(space.blanks[turn]), space.buckets[turn]
         if axes_end + blanks >= len(space.axes):
             return TOO_LARGE
-
-        first_axis, terms, wanted, sender = axes_end, broad, task.columns[variable] >= 0, inbox
-        space.axes[first_axis], steps[variable], axes_end = variable, 1, axes_end + 1
-        for factor in space.broad[:broad]:
-            scope = wiring.members[wiring.starts[factor] : wiring.starts[factor + 1]]
-            axes_end = _add_axes(space, scope, lane, axes_end)
-        while sender >= 0:
-            sent = buckets[sender]
-            axes_end = _add_axes(space, space.axes[sent["axes"] + 1 : sent["axes_end"]], lane, axes_end)
-            terms, wanted, sender = terms + 1, wanted | (sent["wanted"] != 0), wide(sent["sibling"])
-        axes, separator_cells, receiver = space.axes[first_axis:axes_end], wide(1), wide(len(sizes))
-        steps[variable] = 0
-        for axis in axes[1:]:
-            separator_cells = min(separator_cells * wide(sizes[axis]), len(space.values))
-            steps[axis], receiver = 0, min(receiver, wide(axis))
-        cells = separator_cells * size
-        if values_end + cells + separator_cells > len(space.values) or places_end + terms * cells > len(space.places):
+        bucket["variable"], bucket["axes"], bucket["wanted"] = variable, axes_end, task.columns[at(variable)] >= 0
+        narrow, broad = _sort_factors(wiring, space, variable, lane)
+        terms, separator_cells = _plan_clique(wiring, space, turn, lane, broad)
+        size = wide(wiring.sizes[at(variable)])
+        clique, cells = values_end, separator_cells * size
+        if clique + cells + separator_cells > len(space.values) or places_end + terms * cells > len(space.places):
             return TOO_LARGE
-        bucket["variable"], bucket["clique"], bucket["cells"], bucket["wanted"] = variable, values_end, cells, wanted
-        bucket["axes"], bucket["axes_end"], bucket["places"] = first_axis, axes_end, places_end
+        bucket["clique"], bucket["cells"], bucket["places"] = clique, cells, places_end
         bucket["message_places"], bucket["places_end"] = places_end + broad * cells, places_end + terms * cells
-        if len(axes) > 1:
-            bucket["sibling"], space.inboxes[receiver] = space.inboxes[receiver], turn
-        clique = space.values[values_end : values_end + cells]
-        message = space.values[values_end + cells : values_end + cells + separator_cells]
-        places = space.places[places_end:]
-        values_end, places_end = values_end + cells + separator_cells, places_end + terms * cells
+        values_end, places_end = clique + cells + separator_cells, places_end + terms * cells
+        axes_end = wide(bucket["axes_end"])
         if task.rehearsal:
             time += _BUCKET_TIME + _TERM_TIME * (narrow + 3 * terms) + _CELL_TIME * (narrow * size + terms * cells)
             continue
-
-        line = clique[:size]
-        for state in range(size):
-            line[state] = semiring.one
-        for term in range(narrow):
-            link = space.narrow[term]
-            source, stride = entries.values[space.cells[wiring.link_factors[link], lane] :], wiring.link_strides[link]
-            for state in range(size):
-                value = source[np.uint32(state) * stride]
-                lost |= _underflows(semiring, line[state], value)
-                line[state] = semiring.times(line[state], value)
-            if term % _TERMS_A_RESCALE == _TERMS_A_RESCALE - 1:
-                total, scale = _absorb(semiring, total, scale, _rescale(semiring, line))
-        copies = clique[size:]
-        for cell in range(len(copies)):
-            copies[cell] = clique[cell]
-
-        sender = inbox
-        for term in range(terms):
-            if term < broad:
-                factor = space.broad[term]
-                scope = wiring.members[wiring.starts[factor] : wiring.starts[factor + 1]]
-                strides, source, first = (
-                    wiring.strides[wiring.starts[factor] :],
-                    entries.values,
-                    space.cells[factor, lane],
-                )
-                for place in range(len(scope)):
-                    steps[scope[place]] = strides[place]
-            else:
-                sent, step = buckets[sender], wide(1)
-                scope, sender = space.axes[sent["axes"] + 1 : sent["axes_end"]], wide(sent["sibling"])
-                source, first = space.values, np.uint32(sent["clique"] + sent["cells"])
-                for axis in scope:
-                    steps[axis], step = step, step * wide(sizes[axis])
-            lost |= _multiply(semiring, clique, axes, sizes, steps, source, first, places[term * cells :])
-            for axis in scope:
-                steps[axis] = 0
-            if term % _TERMS_A_RESCALE == _TERMS_A_RESCALE - 1:
-                total, scale = _absorb(semiring, total, scale, _rescale(semiring, clique))
-
-        _fold(semiring, clique, size, variable >= task.first_chosen, message)
-        total, scale = _absorb(semiring, total, scale, message[0] if len(axes) == 1 else _rescale(semiring, message))
-    return time if task.rehearsal else math.nan if lost else total + np.log(scale)
+        total += _multiply_narrow(semiring, wiring, entries, space, turn, lane, narrow)
+        total += _multiply_wider(semiring, wiring, entries, space, turn, lane, broad, terms)
+        peak = _send(semiring, space.values, clique, size, separator_cells, variable >= task.first_chosen)
+        total, scale = _absorb(semiring, total, scale, peak)
+    return time if task.rehearsal else total + np.log(scale)
 
 
-@helper
-def _condition(semiring: Semiring, line: Floats, belief: float) -> None:
+@inline
+def _condition(semiring: Semiring, values: Floats, first: int, size: int, belief: float) -> None:
     """Turn a clique's line along its own variable into probabilities whose sum is `belief`."""
-    if not semiring.scaled and _rescale(semiring, line) > semiring.zero:
-        for state in range(len(line)):
-            line[state] = math.exp(line[state])
+    if not semiring.scaled and _rescale(semiring, values, first, size) > semiring.zero:
+        for state in range(size):
+            values[at(first + state)] = math.exp(values[at(first + state)])
     total = 0.0
-    for value in line:
-        total += value
+    for state in range(size):
+        total += values[at(first + state)]
     share = belief / total if total > 0 else 0.0
-    for state in range(len(line)):
-        line[state] = line[state] * share if total > 0 else 0.0
+    for state in range(size):
+        values[at(first + state)] = values[at(first + state)] * share if total > 0 else 0.0
 
 
 @inline
-def _scatter(clique: Floats, places: Ints, weight: float, sums: Floats) -> None:
-    """Add a clique's beliefs to the entries that each of its terms read."""
-    for first in range(0, len(places), len(clique)):
-        own = places[first:]
-        for cell in range(len(clique)):
-            sums[own[cell]] += weight * clique[cell]
+def _scatter(space: Space, clique: int, cells: int, place: int, end: int, weight: float, sums: Floats) -> None:
+    """Add a clique's beliefs to the entries that some of its terms read."""
+    while place < end:
+        for cell in range(cells):
+            sums[space.places[at(place + cell)]] += weight * space.values[at(clique + cell)]
+        place += cells
 
 
 @inline
-def _pass_back(
+def pass_back(
     semiring: Semiring, wiring: Wiring, task: Task, space: Space, rows: Rows, row: int, lane: int, blanks: int
 ) -> None:
     """Give the targets their beliefs, and add the beliefs of the factors that have blanks to the counts."""
-    counting = len(rows.counts) > 0
+    counting, values = len(rows.counts) > 0, space.values
     for turn in range(blanks - 1, -1, -1):
-        bucket = space.buckets[turn]
+        bucket = space.buckets[at(turn)]
         if not (counting or bucket["wanted"]):
             continue
-        variable, end = wide(bucket["variable"]), bucket["clique"] + bucket["cells"]
-        size, clique, flows = wide(wiring.sizes[variable]), space.values[bucket["clique"] : end], space.flows[end:]
-        is_root = bucket["axes_end"] == bucket["axes"] + 1
-        for cell in range(1 if is_root else len(clique) // size):
-            _condition(semiring, clique[cell * size : (cell + 1) * size], 1.0 if is_root else flows[cell])
-        message_places = space.places[bucket["message_places"] : bucket["places_end"]]
-        for place in message_places:
-            space.flows[place] = 0.0
-        _scatter(clique, message_places, 1.0, space.flows)
+        variable, clique, cells = wide(bucket["variable"]), wide(bucket["clique"]), wide(bucket["cells"])
+        size, first, flow = wide(wiring.sizes[at(variable)]), clique, clique + cells
+        while first < clique + cells:
+            _condition(semiring, values, first, size, 1.0 if cells == size else space.flows[at(flow)])
+            first, flow = first + size, flow + 1
+        messages, end = wide(bucket["message_places"]), wide(bucket["places_end"])
+        for place in range(messages, end):
+            space.flows[space.places[at(place)]] = 0.0
+        _scatter(space, clique, cells, messages, end, 1.0, space.flows)
         if counting:
-            _scatter(clique, space.places[bucket["places"] : bucket["message_places"]], rows.weights[row], rows.counts)
-        line = clique[:size]
-        for first in range(size, len(clique), size):
-            other = clique[first:]
+            _scatter(space, clique, cells, wide(bucket["places"]), messages, rows.weights[row], rows.counts)
+        # The first line becomes the variable's own belief.
+        for cell in range(clique + cells - 1, clique + size - 1, -1):
+            values[at(cell - size)] += values[at(cell)]
+        column = task.columns[at(variable)]
+        for state in range(size if column >= 0 else 0):
+            rows.beliefs[row, at(column + state)] = min(values[at(clique + state)], 1.0)
+        for term in range(_sort_factors(wiring, space, variable, lane)[0] if counting else 0):
+            link = space.narrow[term]
+            start, stride = wide(space.cells[wiring.link_factors[link], at(lane)]), wide(wiring.link_strides[link])
             for state in range(size):
-                line[state] += other[state]
-        if task.columns[variable] >= 0:
-            beliefs = rows.beliefs[row, task.columns[variable] :]
-            for state in range(size):
-                beliefs[state] = min(line[state], 1.0)
-        for link in space.narrow[: _sort_factors(wiring, space, variable, lane)[0] if counting else 0]:
-            counts, stride = rows.counts[space.cells[wiring.link_factors[link], lane] :], wiring.link_strides[link]
-            for state in range(size):
-                counts[np.uint32(state) * stride] += rows.weights[row] * line[state]
+                rows.counts[at(start + state * stride)] += rows.weights[row] * values[at(clique + state)]
 
 
 @inline
-def _choose(semiring: Semiring, wiring: Wiring, task: Task, space: Space, lane: int, blanks: int) -> None:
+def choose(semiring: Semiring, wiring: Wiring, task: Task, space: Space, lane: int, blanks: int) -> None:
     """Put the best state in place of each blank that was maximised over, last first."""
     for turn in range(blanks - 1, -1, -1):
         bucket = space.buckets[turn]
@@ -369,50 +313,11 @@ def _choose(semiring: Semiring, wiring: Wiring, task: Task, space: Space, lane: 
         if variable < task.first_chosen:
             break
         size = step = wide(wiring.sizes[variable])
-        for axis in space.axes[bucket["axes"] + 1 : bucket["axes_end"]]:
+        for place in range(wide(bucket["axes"]) + 1, wide(bucket["axes_end"])):
+            axis = space.axes[at(place)]
             first, step = first + step * wide(space.states[axis, lane]), step * wide(wiring.sizes[axis])
-        line, best = space.values[first : first + size], 0
+        best, score = 0, space.values[at(first)]
         for state in range(1, size):
-            margin = line[best] * _TIE if semiring.scaled else _TIE
-            best = state if line[state] > line[best] + margin else best
+            if space.values[at(first + state)] > score + (score * _TIE if semiring.scaled else _TIE):
+                best, score = state, space.values[at(first + state)]
         space.states[variable, lane] = best
-
-
-@inline
-def _answer_row(
-    semiring: Semiring, wiring: Wiring, entries: Entries, task: Task, space: Space, rows: Rows, row: int, lane: int
-) -> None:
-    blanks = 0
-    for variable in range(len(wiring.ids)):
-        space.blanks[blanks], space.inboxes[variable] = variable, -1
-        blanks += int(space.states[variable, lane] == BLANK)
-    total = _eliminate(semiring, wiring, entries, task, space, lane, blanks)
-    rows.totals[row] = total if task.rehearsal else rows.totals[row] + total
-    if task.rehearsal or not math.isfinite(total):
-        return
-    if rows.choices.size:
-        _choose(semiring, wiring, task, space, lane, blanks)
-        for place in range(len(task.targets)):
-            rows.choices[row, place] = space.states[task.targets[place], lane]
-    elif rows.beliefs.size or len(rows.counts):
-        _pass_back(semiring, wiring, task, space, rows, row, lane, blanks)
-        for target in task.targets:
-            if space.states[target, lane] >= 0:
-                rows.beliefs[row, task.columns[target] + space.states[target, lane]] = 1.0
-
-
-@kernel
-def answer_rows(semiring: Semiring, wiring: Wiring, entries: Entries, task: Task, space: Space, rows: Rows) -> None:
-    """Give each row its total and, if that is finite, its answers. A row whose total is not adds no counts."""
-    for first in range(0, len(rows.totals), LANES):
-        totals = rows.totals[first : first + LANES]
-        _load_states(wiring, task, rows.observed[first : first + LANES], space.states)
-        _place_factors(wiring, entries, space, totals)
-        for lane in range(len(totals)):
-            if task.rehearsal or totals[lane] > -math.inf:
-                _answer_row(semiring, wiring, entries, task, space, rows, first + lane, lane)
-        weights = rows.weights[first:]
-        for factor in range(len(entries.first_cells) if len(rows.counts) else 0):
-            for lane in range(len(totals)):
-                is_counted = (space.homes[factor, lane] == _NO_BLANK) & math.isfinite(totals[lane])
-                rows.counts[space.cells[factor, lane]] += weights[lane] if is_counted else 0.0

@@ -225,6 +225,13 @@ class ExactEngine(CarefulEngine):
         question = MARGINALS if layout.targets is None else Question(layout.targets)
         return self._probabilities(findings, question, layout.width)
 
+    def _posteriors(self, findings: Findings, layout: Layout) -> Answer:
+        """Marginals whose totals tell only which cases are possible, so that parts with no target may be skipped."""
+        if layout.targets is None or not self._is_moderate:
+            return self._marginals(findings, layout)
+        request = Request(layout.targets, prunes=self._solver.is_directed, needs_totals=False)
+        return self._by_rows(findings, request, lambda rest: self._marginals(rest, layout))
+
     @careful(scores=True)
     def _max_marginals(self, findings: Findings, layout: Layout) -> Answer:
         return self._beliefs(LOG_MAX_PRODUCT, findings, Question(layout.targets), layout.width)

@@ -8,21 +8,23 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, exp, starts_of
 from sumprod.algebra.semirings import LOG_SUM_PRODUCT, SUM_PRODUCT, Semiring
-from sumprod.exact.buckets import (
+from sumprod.exact.blanks import answer_rows
+from sumprod.exact.flat import FlatTables
+from sumprod.exact.planning import NOTHING, Planner
+from sumprod.exact.wiring import (
     BARREN,
     BLANK,
-    BUCKET,
     LANES,
     TOO_LARGE,
     Entries,
     Rows,
     Space,
     Task,
-    answer_rows,
+    Wiring,
+    make_space,
+    space_bytes,
+    wiring_of,
 )
-from sumprod.exact.flat import FlatTables
-from sumprod.exact.planning import NOTHING, Planner
-from sumprod.exact.wiring import Wiring, wiring_of
 from sumprod.runtime import progress
 from sumprod.runtime.threads import for_each
 
@@ -35,9 +37,9 @@ _MOST_CELLS, _CELLS_A_NANOSECOND, _BYTES_A_CELL = 1 << 22, 1.0, 24
 _LANE_TIME, _TIME_A_CHUNK = 0.8, 2e6
 # Each chunk of a round adds to counts of its own, so that their sum does not depend on the threads.
 _CHUNKS_A_ROUND, _BYTES_OF_COUNTS = 16, 1 << 26
-# With rows of lanes a power of two apart, one lane's numbers would crowd a few sets of the cache.
-_PADDING = 16
 _LEAST_LOG, _MOST_ENTRIES = -700.0, 1 << 29
+# With a larger share of targets, few parts are without one.
+_FEW_TARGETS = 0.5
 _NO_FLOATS = np.empty(0)
 
 
@@ -47,6 +49,7 @@ class Request(NamedTuple):
     targets: Ints = NOTHING
     chooses: bool = False  # The targets' best states with the rest summed out, in place of their beliefs.
     prunes: bool = False
+    needs_totals: bool = True  # If not, a total tells only whether its row is possible.
     weights: Floats | None = None  # With these, the expected count of each entry of each table.
 
 
@@ -78,8 +81,7 @@ class RowSolver:
         entries = int(self._tables.starts[-1])
         slots = 0 if request.weights is None else min(_CHUNKS_A_ROUND, 2 + _BYTES_OF_COUNTS // (8 * entries + 1))
         room = self._max_memory - 8.0 * (rows * (width + 1) + (slots + 2) * entries)
-        lane_bytes = (min(rows, LANES) + _PADDING) * (4.0 * len(graph.sizes) + 8 * len(graph.factors))
-        lane_bytes += 64.0 * len(graph.sizes)
+        lane_bytes = space_bytes(graph, min(rows, LANES))
         cells = int(min(_MOST_CELLS, _CELLS_A_NANOSECOND * self._planning_time, (room - lane_bytes) / _BYTES_A_CELL))
         if cells <= 0 or entries > _MOST_ENTRIES:
             return None
@@ -129,7 +131,16 @@ class RowSolver:
         codes = np.where(is_target[wiring.ids] | (len(upwards) == 0), BLANK, BARREN).astype(np.int32)
         codes[wiring.sizes == 1] = 0
         first_chosen = count - len(targets) * request.chooses
-        return wiring, Task(codes, upwards.astype(np.uint32), targets, columns, first_chosen, False)
+        skips = not request.needs_totals and len(targets) < count * _FEW_TARGETS
+        harmless = turns[self._harmless if skips else NOTHING]
+        return wiring, Task(codes, upwards.astype(np.uint32), harmless, targets, columns, first_chosen, False)
+
+    @functools.cached_property
+    def _harmless(self) -> Ints:
+        graph, tables = self._graph, self._tables
+        meets_zero = np.zeros(len(graph.sizes), bool)
+        meets_zero[graph.members[tables.has_zero[tables.table_of].repeat(np.diff(graph.starts))]] = True
+        return np.flatnonzero(~meets_zero)
 
     def _entries(self, semiring: Semiring) -> tuple[Entries, float] | None:
         """The tables, each divided by its peak, and the log of all that was taken out. None if they span too much."""
@@ -170,7 +181,7 @@ class RowSolver:
             try:
                 space = spare.pop()
             except IndexError:
-                space = _make_space(wiring, min(count, LANES), cells)
+                space = make_space(wiring, min(count, LANES), cells)
             self._answer(wiring, task, space, part, time)
             spare.append(space)
             finished.append(len(part.totals))
@@ -204,23 +215,3 @@ class RowSolver:
 def rehearsed(observed: Ints) -> Ints:
     """A few rows, evenly spread, from which the cost of all is estimated."""
     return np.ascontiguousarray(observed[:: -(-len(observed) // _REHEARSED_ROWS)])
-
-
-def _make_space(wiring: Wiring, lanes: int, cells: int) -> Space:
-    variables, factors, lanes = len(wiring.ids), len(wiring.starts) - 1, lanes + _PADDING
-    links = int(np.diff(wiring.link_starts).max(initial=0)) + 1
-    return Space(
-        states=np.empty((variables, lanes), np.int32),
-        cells=np.empty((factors, lanes), np.uint32),
-        homes=np.empty((factors, lanes), np.int32),
-        buckets=np.empty(variables, BUCKET),
-        blanks=np.empty(variables + 1, np.uint32),
-        inboxes=np.empty(variables, np.int32),
-        steps=np.zeros(variables, np.uint32),
-        narrow=np.empty(links, np.uint32),
-        broad=np.empty(links, np.uint32),
-        axes=np.empty(cells + variables + 1, np.uint32),
-        places=np.empty(cells, np.uint32),
-        values=np.empty(cells),
-        flows=np.empty(cells),
-    )
