@@ -92,7 +92,7 @@ def compare(name, count):
     target = net.variables[int(np.random.default_rng(2027).integers(len(net.variables)))]
     frame = drawn_table(net, count).drop_columns(target).to_pandas()
     # Compile before any process is forked.
-    sp.infer(net).predict(frame[:5000], [target])
+    sp.infer(net).predict(frame, [target])
     mine = timed(functools.partial(ours, net, target), [], [frame] * (3 if name in SMALL.split() else 1))
     if isinstance(mine, Failed):
         return [name, f"{count:,}", mine.reason], None

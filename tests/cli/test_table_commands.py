@@ -5,6 +5,7 @@ import pytest
 from cli.driving import GREENHOUSE, sumprod
 
 import sumprod as sp
+from sumprod.runtime import jit_mode
 
 BEDS = GREENHOUSE.with_name("beds.csv")
 
@@ -51,6 +52,7 @@ def test_a_near_miss_can_be_ignored(rain, table):
     assert rows_of(sumprod("predict", rain, path, "-t", "rain", "--ignore", "floods"))[0]["floods"] == "3"
 
 
+@jit_mode("off")
 def test_rows_that_did_not_converge_exit_with_3(rain, table):
     tuning = ["--method", "mean-field", "--max-iterations", 1, "--tolerance", 1e-30]
     outcome = sumprod("predict", rain, table("wet\nyes\n"), "-t", "rain", *tuning)

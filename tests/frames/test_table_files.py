@@ -66,6 +66,7 @@ def test_narrow_tables(saved, text, expected):
         ("", "is empty"),
         ("a,b\nx,y\n\nx,y,z\nx,y\n", "row 4: The header has 2 cells, but this row has 3"),
         ("a,b\nx,y\nx,y\nTotal: 2\n", "row 4: .*'Total: 2'.*notes below"),
+        ('a,b\nx,y\nx,"y\nz,w\n', "line 3: A quote opens a cell"),
         ("a;b\nx;1,5\ny;2\nTotal;3,5\n;\n", "row 4: This row holds the totals"),
         ("a,b\nx,y\n".encode("utf-16"), "not UTF-8"),
         (b"a,b\n" + b"x,y\n" * 9000 + "é,y\n".encode("cp1252"), "not UTF-8"),

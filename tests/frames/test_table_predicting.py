@@ -10,7 +10,7 @@ import sumprod as sp
 from sumprod.frames import delimited, encoding, predicting, scoring
 from sumprod.frames.reading import read_table
 from sumprod.frames.writing import write_table
-from sumprod.runtime import progress
+from sumprod.runtime import jit_mode, progress
 
 KINDS = {"pandas": pd.DataFrame, "polars": pl.DataFrame, "arrow": pa.table, "batch": pa.record_batch}
 
@@ -57,6 +57,7 @@ def test_each_row_equals_its_own_query(seed, short_batches):
 
 
 @pytest.mark.parametrize("method", ["enumerate", "bp", "trw", "kikuchi"])
+@jit_mode("off")
 def test_every_engine_predicts(garden, method):
     found = sp.infer(garden, method).predict({"wet": ["yes", None]}, "rain")
     assert found["rain=yes"].to_pylist() == pytest.approx([2 / 3, 0.2], abs=1e-4)
@@ -70,6 +71,7 @@ def test_an_engine_with_hidden_variables_of_its_own():
     assert sp.infer(graph).predict(table, ["bit[11]"])["bit[11]=1"].to_pylist() == [1]
 
 
+@jit_mode("off")
 def test_rows_that_did_not_converge_warn(garden):
     with pytest.warns(sp.ConvergenceWarning, match="in 1 of 1 rows") as caught:
         sp.infer(garden, "mean-field", max_iterations=1, tolerance=1e-30).predict({"wet": ["yes"]}, "rain")
@@ -97,6 +99,12 @@ def test_the_index_and_other_columns_are_kept(garden):
     assert found["rain=yes"].tolist() == pytest.approx([2 / 3, 1 / 19, 0.2])
     with pytest.raises(sp.UnknownNameError, match=r"Row 2 \(index 'a'\), column 'wet'"):
         sp.infer(garden).predict(frame, "rain")
+
+
+def test_an_index_is_written_as_columns(garden, tmp_path, short_batches):
+    frame = pd.DataFrame({"wet": ["yes"] * 9}, index=pd.Index(list("abcdefghi"), name="who"))
+    sp.infer(garden).impute(frame, output=tmp_path / "out.csv")
+    assert read_table(tmp_path / "out.csv").to_pydict() == frame.reset_index().to_dict("list")
 
 
 def test_bad_rows(garden):

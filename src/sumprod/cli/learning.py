@@ -73,6 +73,7 @@ def learn(
         needs = "needs --structure" if structure is None else "is for learning a tree, and cannot go with --structure"
         raise sp.QueryError(f"--{name.replace('_', '-')} {needs}.")
     shared = _given(blanks=blanks, weights=weights, pseudocount=pseudocount)
+    model: sp.Graph
     with showing_progress():
         source = tables.table_at(data, separator, decimal, no_header)
         if structure is None:

@@ -130,7 +130,7 @@ class CsvPart(Part):
             strings_can_be_null=True,
             quoted_strings_can_be_null=False,
         )
-        is_packed, seen = is_gzipped(self.path), 0
+        is_packed, seen, last = is_gzipped(self.path), 0, ""
         try:
             with _named_errors(self.path):
                 file = pa.OSFile(str(self.path))
@@ -139,9 +139,13 @@ class CsvPart(Part):
                     for table in joined(reader, rows):
                         # Each block of the file gives one chunk.
                         seen += table.column(0).num_chunks * MAX_ROW
+                        last = table.columns[-1][-1].as_py() or ""
                         yield table, None if is_packed else min(seen / size, 1)
         except pa.ArrowException as error:
             raise self._explained(error) from None
+        # Arrow lets a quote that is never closed take in all the rows after it.
+        if any(end in last for end in "\r\n"):
+            self._check_quotes()
 
     def _ragged(self, row: Any) -> str:
         """What Arrow is to do with a row of another length than the header's."""
@@ -156,6 +160,15 @@ class CsvPart(Part):
                     is_row = len(cells) == len(self.layout.names) or any(map(str.strip, cells))
                     if is_row and reader.line_num > self.layout.lines_above:
                         yield number, cells
+
+    def _check_quotes(self) -> None:
+        with _text(self.path) as file:
+            reader, line = csv.reader(file, delimiter=self.layout.separator, strict=True), 0
+            try:
+                for _ in reader:
+                    line = reader.line_num
+            except csv.Error:
+                raise FileError(f"{self.path}, line {line + 1}: A quote opens a cell, but none ends it.") from None
 
     def _explained(self, error: Exception) -> FileError:
         width = len(self.layout.names)

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from sumprod.algebra.arrays import Ints
 from sumprod.frames.sources import Column, Labelled
-from sumprod.runtime.kernels import inline, kernel
+from sumprod.runtime.kernels import inline, kernel, wide
 
 # The most texts that `number_texts` tells apart. Its table is kept sparse, so that few of them collide.
 _MOST_TEXTS = 256
 _SLOT_BITS = 11
-# On fewer rows than this, preparing the kernel costs more than Arrow's own encoder does.
-_LEAST_KERNEL_ROWS = 2_000
+# On fewer rows than this, Arrow's own encoder is quicker than the kernel would be if it were interpreted.
+_LEAST_KERNEL_ROWS = 16_000
 
 _BYTE_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 _NO_NULLS = np.empty(0, np.uint8)
@@ -92,7 +92,8 @@ def _few_texts(array: Any) -> Labelled | None:
     codes, firsts = np.empty(len(array), np.uint8), np.empty(_MOST_TEXTS, np.int64)
     slots = np.full(1 << _SLOT_BITS, -1, np.int16)
     keys = np.empty((_MOST_TEXTS, 3), np.uint64)
-    run = number_texts.sized(3.0 * len(array))
+    # The work is overstated, since NumPy's scalars make this far slower than most kernels to interpret.
+    run = number_texts.sized(40.0 * len(array))
     count = run(ends, words, present, array.offset, _BYTE_MASKS, slots, keys, firsts, codes)
     labels = [array[row].as_py() for row in firsts[: max(count, 0)].tolist()]
     return Labelled(codes, labels) if len(set(labels)) == count else None
@@ -117,12 +118,12 @@ def number_texts(
     """
     count, last = 0, words.size - 1
     for row in range(codes.size):
-        start = np.int64(ends[row])
-        length = np.int64(ends[row + 1]) - start
-        is_present = np.int64(1)
+        start = wide(ends[row])
+        length = wide(ends[row + 1]) - start
+        is_present = 1
         if present.size:
             bit = np.uint64(row + first_bit)
-            is_present = np.int64(present[bit >> np.uint64(3)]) >> np.int64(bit & np.uint64(7)) & 1
+            is_present = wide(present[bit >> np.uint64(3)]) >> wide(bit & np.uint64(7)) & 1
         length *= is_present
         # A text that ends the buffer is read from further back, and shifted into place.
         at = min(start, last)
@@ -139,7 +140,7 @@ def number_texts(
                 count += 1
             code = np.uint64(slots[slot])
             differs = (keys[code, 0] ^ head) | (keys[code, 1] ^ tail) | (keys[code, 2] ^ size)
-            if not differs and (length <= 16 or _same_middle(words, start, np.int64(ends[firsts[code]]), length)):
+            if not differs and (length <= 16 or _same_middle(words, start, wide(ends[firsts[code]]), length)):
                 break
             slot = (slot + np.uint64(1)) & np.uint64(slots.size - 1)
         codes[row] = code

@@ -9,6 +9,7 @@ import pyarrow as pa
 from sumprod.errors import EvidenceError
 from sumprod.frames.labels import as_arrow, whole
 from sumprod.frames.sources import Batch, Column, Labelled, Part, Source, sliced
+from sumprod.model.display import free_name
 
 
 class Frame(Part):
@@ -33,6 +34,10 @@ class Frame(Part):
         for name, column in added.items():
             table = table.append_column(name, fitted(column))
         return table
+
+    def index_columns(self) -> list[tuple[str, Column]]:
+        """The name and the values of each level of an index that is more than a count of the rows."""
+        return []
 
     def batches(self, wanted: Sequence[int], rows: int) -> Iterator[Batch]:
         return sliced(self, {place: self.column(place) for place in wanted}, len(self.native), rows)
@@ -83,8 +88,8 @@ class _Pandas(Frame):
         if series.dtype != object or pandas.api.types.infer_dtype(series) == "string":
             try:
                 return pa.array(series, from_pandas=True)
-            except (pa.ArrowException, TypeError):
-                pass  # Arrow has no sparse or complex type.
+            except (pa.ArrowException, TypeError, UnicodeError):
+                pass  # Arrow holds no sparse or complex numbers, and no text that is not Unicode.
         return _mixed(series.to_numpy(object, na_value=None))
 
     def with_columns(self, replaced: Mapping[int, Any], added: Mapping[str, Any]) -> Any:
@@ -98,6 +103,17 @@ class _Pandas(Frame):
             frame = pandas.concat([frame, extra], axis=1)
             frame.attrs = self.native.attrs
         return frame
+
+    def index_columns(self) -> list[tuple[str, Column]]:
+        import pandas
+
+        index = self.native.index
+        if index.names == [None] and index.equals(pandas.RangeIndex(len(index))):
+            return []
+        levels, taken = _Pandas(index.set_names([None] * index.nlevels).to_frame(index=False)), self.source().names
+        for name in index.names:
+            taken.append(free_name("index" if name is None else str(name), taken))
+        return [(name, as_arrow(levels.column(level))) for level, name in enumerate(taken[-index.nlevels :])]
 
     def place(self, row: int) -> str:
         (label,) = self.native.index[row : row + 1].tolist()

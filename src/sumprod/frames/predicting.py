@@ -131,10 +131,11 @@ class Job:
 
     def tables(self) -> Iterator[Any]:
         """Each batch with all its columns and its answers, as an Arrow table."""
-        names = self.source.names
+        names, index = self.source.names, _index_of(self.source)
         for batch, done in self._batches(range(len(names)), batch_rows(len(names) + len(self.names), _STREAMED_CELLS)):
             replaced, added = self.answer(batch, done)
-            yield pa.table([*map(as_arrow, (batch.columns | replaced).values()), *added.values()], [*names, *added])
+            columns = [*(column.take(batch.rows) for _, column in index), *(batch.columns | replaced).values()]
+            yield pa.table([*map(as_arrow, columns), *added.values()], [*(name for name, _ in index), *names, *added])
 
     def run(self, output: PathLike | None) -> Any:
         (part, *_), result = self.source.parts, None
@@ -178,6 +179,10 @@ def _new_names(query: Query, prefix: str, source: Source) -> list[str]:
             raise QueryError(f"Two of the new columns would be called {name!r}. Ask for their targets apart.")
         raise QueryError(f"There is already a column {name!r} in {source.title}. {advice}")
     return names
+
+
+def _index_of(source: Source) -> list[tuple[str, Column]]:
+    return source.parts[0].index_columns() if isinstance(source.parts[0], Frame) else []
 
 
 def _check_apart(output: Path, source: Source) -> None:

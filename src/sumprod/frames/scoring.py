@@ -53,7 +53,7 @@ class Scorer:
             progress.report(_STAGE, done and done[0] + (done[1] - done[0]) * first / count)
             rows = slice(first, first + self.step)
             values[:, rows], impossible[rows], converged[rows] = self._ask(positions[:, rows])
-        unread = faults.any(axis=0) if faults is not None and self.unknown == "mark" else np.zeros(count, bool)
+        unread: Any = faults.any(axis=0) if faults is not None and self.unknown == "mark" else np.zeros(count, bool)
         impossible &= ~unread & (self.impossible == "blank" or not self.query.answers_impossible)
         if impossible.any() and self.impossible != "mark":
             nothing, is_void, settled = self._ask(np.full((len(positions), 1), UNOBSERVED, positions.dtype))

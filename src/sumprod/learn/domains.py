@@ -52,8 +52,8 @@ class Finder:
         bins = options.optional_count(f"bins of {self.name!r}", bins, 1)
         if is_numeric(column):
             encoded = whole(column).dictionary_encode(null_encoding="encode")
-            numbers = NumberReader(self.source).read(encoded.dictionary, self.place)
-            return self._of_numbers(encoded.indices.to_numpy(), numbers, bins, is_chosen)
+            values = NumberReader(self.source).read(encoded.dictionary, self.place)
+            return self._of_numbers(encoded.indices.to_numpy(), values, bins, is_chosen)
         is_categorical = _is_categorical(column)
         codes, labels, _ = labelled(column)
         texts = [
@@ -133,13 +133,13 @@ class Finder:
                 self._check_numbering(numbers[codes] if counts.max() == 1 else None)
                 # Values that are few only because the rows are few, and lie far apart, are measurements.
                 is_scale = 2 * len(values) <= counts.sum() or np.ptp(values) < MOST_NUMBERED_STATES
-                are_states = len(values) <= MOST_NUMBERED_STATES and is_scale
+                are_states = len(values) <= MOST_NUMBERED_STATES and bool(is_scale)
         if are_states or not len(values):
             self._check_count(len(values))
             states, table = States(short(value + 0.0) for value in values.tolist()), ranks
         else:
             assert bins is not None
-            states = equal_shares(values, counts, bins)
+            states = equal_shares(values, counts.astype(np.float64), bins)
             table = np.searchsorted(states.edges[1:-1], values, side="right")[ranks]
         positions = np.full(len(numbers), UNOBSERVED)
         positions[is_number] = table

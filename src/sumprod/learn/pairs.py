@@ -44,12 +44,13 @@ class PairCounter:
             own = self.bits[self.bit_starts[variable] : self.bit_starts[variable + 1]]
             others = self.bits[self.bit_starts[first] : self.bit_starts[stop]]
             shared = np.empty((size, len(others)))
-            count_shared.sized(0.3 * size * others.size)(own, others, shared)
+            # The work is overstated, since one instruction of this kernel is a dozen steps to the interpreter.
+            count_shared.sized(10.0 * size * others.size)(own, others, shared)
             counts[:, slice(None) if packed.all() else np.repeat(packed, self.sizes[first:stop])] = shared
         for other in np.flatnonzero(~packed).tolist():
             table = np.zeros((size + 1, self.sizes[first + other] + 1))
             weights = _NO_WEIGHTS if self.weights is None else self.weights
-            tally.sized(self.rows)(self.positions[variable], self.positions[first + other], weights, table)
+            tally.sized(5.0 * self.rows)(self.positions[variable], self.positions[first + other], weights, table)
             counts[:, starts[other] : starts[other + 1]] = table[1:, 1:]
         return counts
 

@@ -16,6 +16,7 @@ from sumprod.errors import ModelError, TooLargeError, UnknownNameError, listing
 
 MAX_STATES = 10_000_000
 
+Key = TypeVar("Key")
 Item = TypeVar("Item")
 
 
@@ -24,9 +25,9 @@ def loose(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip().casefold())
 
 
-def grouped(pairs: Iterable[tuple[str, Item]]) -> dict[str, list[Item]]:
+def grouped(pairs: Iterable[tuple[Key, Item]]) -> dict[Key, list[Item]]:
     """The items that go with each key."""
-    groups: dict[str, list[Item]] = {}
+    groups: dict[Key, list[Item]] = {}
     for key, item in pairs:
         groups.setdefault(key, []).append(item)
     return groups
