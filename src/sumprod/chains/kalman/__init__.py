@@ -1,0 +1,1 @@
+"""Linear-Gaussian state-space models: the Kalman filter and smoother, in factored form."""

@@ -1,0 +1,136 @@
+"""The questions about whole series, from checked input to results."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sumprod.algebra.arrays import Floats, Ints
+from sumprod.chains.kalman.batches import Series, Swept, check_room, impossible, sweep
+from sumprod.chains.kalman.covariances import PREDICT, SMOOTH
+from sumprod.chains.kalman.matrices import System, applied, decomposed
+from sumprod.chains.kalman.means import LANES
+from sumprod.chains.kalman.passage import CANCELLATION, NO_ROWS, Passage, expanded, form_for
+from sumprod.chains.kalman.results import FILTERED, SMOOTHED, Batch, Estimates, Innovations, Prediction, Simulation
+from sumprod.chains.kalman.rows import form_of
+from sumprod.model.results import Report
+
+
+def _answer(
+    series: Series, swept: Swept, report: Report, make: Callable[[slice, Any, float], Estimates], **whole: Floats
+) -> Any:
+    """The result of the one series or of the batch, from `make(its rows, what its group found, log-likelihood)`."""
+    group_of = np.empty(len(swept.log_likelihoods), np.int64)
+    for number, members in enumerate(swept.groups):
+        group_of[members] = number
+
+    def pick(member: int) -> Estimates:
+        rows = slice(*series.starts[member : member + 2])
+        return make(rows, swept.found[group_of[member]], swept.log_likelihoods[member])
+
+    return Batch(pick, series.starts, swept.log_likelihoods, report, **whole) if series.batched else pick(0)
+
+
+def states(system: System, series: Series, purpose: int) -> Any:
+    """Filter or smooth."""
+    swept = sweep(system, series, purpose, lambda passage, *_: passage.covariances())
+    report, whole = SMOOTHED if purpose == SMOOTH else FILTERED, {}
+    if series.batched and len({len(covs) for covs in swept.found}) == 1:
+        count, covs = len(swept.log_likelihoods), swept.found[0]
+        whole["mean"] = swept.means.reshape(count, *covs.shape[:2])
+        if len(swept.groups) == 1:
+            whole["cov"] = np.broadcast_to(covs, (count, *covs.shape))
+            whole["variance"] = whole["cov"].diagonal(0, 2, 3)
+    return _answer(
+        series, swept, report, lambda rows, covs, total: Estimates(swept.means[rows], covs, total, report), **whole
+    )
+
+
+def reading_covariances(loadings: Floats, weights: Floats, observations: Floats, noise: Floats) -> Floats:
+    """The covariance of the readings for each of a stack of states, given as square loadings and weights."""
+    count, size = weights.shape
+    readings, states = observations.shape[-2:]
+    of_states, side = loadings.reshape(count, size, size)[:, :, :states], max(size, readings)
+    mapped = of_states @ observations.mT
+    mapped[np.abs(mapped) < CANCELLATION * (np.abs(of_states) @ np.abs(observations.mT))] = 0
+    square, longer = np.zeros((count, side, side)), np.zeros((count, side))
+    square[:, :size, :readings], longer[:, :size] = mapped, weights
+    return expanded(form_of(0), square.reshape(count, -1), longer, readings) + noise
+
+
+def _predicted_readings(passage: Passage) -> Floats:
+    steps, readings = passage.seen.shape
+    check_room(steps * readings**2, "The covariances of the readings")
+    covs = np.empty((steps, readings, readings))
+    for block, trace in passage.traces():
+        run = slice(block.first, block.first + block.steps)
+        # Where these vary, each step has a slot of its own.
+        observations, noise = (each[run] if len(each) > 1 else each for each in passage.system[2:4])
+        covs[run] = reading_covariances(trace.loadings, trace.weights, observations, noise)[trace.slots]
+    return covs
+
+
+def predictions(system: System, series: Series, last: int | None = None) -> Any:
+    """Each reading given those before it, for every step or for the last few."""
+
+    def tail(array: Floats) -> Floats:
+        return array if last is None else array[len(array) - last :].copy()
+
+    swept = sweep(system, series, PREDICT, lambda one, *_: (tail(one.covariances()), tail(_predicted_readings(one))))
+    expected = applied(system.observations, swept.means, series.starts) + (series.shifts if len(series.shifts) else 0)
+
+    def make(rows: slice, covs: tuple[Floats, Floats], total: float) -> Prediction:
+        return Prediction(tail(expected[rows]), covs[1], Estimates(tail(swept.means[rows]), covs[0], total, FILTERED))
+
+    if last is not None:
+        series_of_tails = np.arange(len(series.starts)) * last
+        found = _answer(series, swept, FILTERED, make)
+        return (
+            Batch(found[:].__getitem__, series_of_tails, swept.log_likelihoods, FILTERED) if series.batched else found
+        )
+    return _answer(series, swept, FILTERED, make)
+
+
+def innovations(system: System, series: Series) -> Any:
+    swept = sweep(system, series, PREDICT, lambda one, *_: (_predicted_readings(one), one.variances()), True)
+    errors = series.values - applied(system.observations, swept.means, series.starts)
+
+    def make(rows: slice, found: tuple[Floats, Floats], total: float) -> Innovations:
+        covs, variances = found
+        return Innovations(
+            errors[rows], covs, swept.errors[rows] / np.sqrt(np.where(variances > 0, variances, np.nan)), total
+        )
+
+    return _answer(series, swept, FILTERED, make)
+
+
+def paths(system: System, series: Series, count: int, random: np.random.Generator) -> list[Floats]:
+    """Draws of each series' states given its readings, (count, steps, states)."""
+    states, drawn = len(system.mean), []
+    check_room(3 * count * len(series.values) * states, "The draws")
+    errors = np.zeros(series.values.shape) if system.is_exact else NO_ROWS
+    for member in range(len(series.starts) - 1):
+        start, steps = series.starts[member : member + 1], int(series.starts[member + 1] - series.starts[member])
+        seen = ~np.isnan(series.values[start[0] : start[0] + steps])
+        passage = Passage(system, seen, SMOOTH, form_for(system, steps * count))
+        _, trails = passage.forward(series.values, series.pushes, start, NO_ROWS, errors)
+        if system.is_exact:
+            impossible(passage, series, start, errors, refuse=True)
+        flat = np.empty((count * steps, states))
+        for low in range(0, count if steps else 0, LANES):
+            passage.backward(trails, np.arange(low, min(low + LANES, count)) * steps, flat, random)
+        drawn.append(flat.reshape(count, steps, states))
+    return drawn
+
+
+def simulation(system: System, blanks: Series, count: int, random: np.random.Generator) -> Simulation:
+    """Draw states and readings, with a first axis over `count` series."""
+    steps, readings = blanks.values.shape
+    check_room(3 * count * steps * readings, "The draws")
+    (drawn,) = paths(system, blanks, count, random)
+    starts: Ints = np.arange(count + 1) * steps
+    loadings, weights = decomposed(system.observation_covs)
+    roots = loadings.mT * np.sqrt(weights)[:, None, :]
+    values = applied(roots, random.standard_normal((count * steps, readings)), starts)
+    values += applied(system.observations, drawn.reshape(count * steps, len(system.mean)), starts)
+    return Simulation(drawn, values.reshape(count, steps, readings) + (blanks.shifts if len(blanks.shifts) else 0))

@@ -1,0 +1,118 @@
+"""Fitting a state-space model by maximum likelihood."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from sumprod.algebra.arrays import Flags, Floats
+from sumprod.chains.kalman.model import StateSpace
+from sumprod.chains.kalman.parameters import COVARIANCES, Chart, Slope, conditional, free_entries, slopes
+from sumprod.chains.kalman.results import Batch
+from sumprod.chains.kalman.scores import score
+from sumprod.errors import EvidenceError, SumprodError
+from sumprod.learn.climbing import Climb, maximise, warn_unless_converged
+from sumprod.model import options
+from sumprod.model.fitting import FitReport
+
+# The scales of the coordinates go stale as the model moves, so they are set afresh: soon at first, then less often.
+_FIRST_ROUND, _LONGEST_ROUND = 10, 320
+
+
+def log_likelihood(model: StateSpace, data: Any, *, controls: Any = None) -> Any:
+    """The log density of a series, or of each in a batch. It is `-inf` for one that the model rules out."""
+    return model.log_likelihood(data, controls=controls)
+
+
+def fit(
+    model: StateSpace,
+    data: Any,
+    *,
+    controls: Any = None,
+    fixed: Any = (),
+    diagonal: Any = (),
+    max_iterations: int = 2000,
+    tolerance: float = 1e-12,
+) -> StateSpace:
+    """Climb from a model to a maximum of the likelihood of one series or many, by L-BFGS with exact gradients.
+
+    Matrices that vary with time, diffuse states and variances of zero stay as they are. Under a diffuse start, the
+    readings that determine the diffuse states are taken as given.
+
+    Parameters
+    ----------
+    model
+        The start.
+    data, controls
+        As for `StateSpace.smooth`.
+    fixed
+        The names of arrays to hold, or a dict from a name to True, or to a mask that is True for each entry to hold.
+    diagonal
+        The names of square matrices of which only the diagonal is fitted.
+    max_iterations, tolerance
+        It stops when a fresh start raises the log-likelihood by at most `tolerance` times its size.
+
+    Examples
+    --------
+    >>> import sumprod as sp
+    >>> constant = sp.StateSpace(transition=1, process_cov=0, observation=1, observation_cov=1)
+    >>> sp.learn.fit(constant, [1, 5, 9], fixed=["transition", "observation"]).observation_cov.round(4).tolist()
+    [[16.0]]
+    """
+    rounds, tolerance = options.limits(max_iterations, tolerance)
+    free, series = free_entries(model, fixed, diagonal), model._series(data, controls)
+    observations = int((~np.isnan(series.values)).any(axis=1).sum())
+    if not observations:
+        raise EvidenceError("There are no readings to fit the model to.")
+
+    def evaluate(candidate: StateSpace) -> tuple[float, dict[str, Slope]]:
+        moved = candidate._series(data, controls) if len(series.inputs) else series
+        if free.keys() & {"transition", "observation"}:
+            return conditional(candidate, moved)
+        found = score(candidate._system, moved)
+        return found.log_likelihood, slopes(found, moved)
+
+    def objective(chart: Chart, floor: float, point: Floats) -> tuple[float, Floats]:
+        try:
+            with np.errstate(over="raise", invalid="raise"):
+                value, found = evaluate(chart.model_at(point))
+                if value > floor:
+                    return value, chart.gradient(point, found)
+        except (SumprodError, FloatingPointError):
+            pass
+        # The line search needs a finite value to step back from.
+        return floor, np.zeros(len(point))
+
+    model = _rescaled(model, free, data, controls)
+    (value, found), converged, length = evaluate(model), not free, _FIRST_ROUND
+    history = [value] * converged
+    while len(history) < rounds and not converged:
+        chart, before = Chart(model, free, found), value
+        climbed = functools.partial(objective, chart, value - 1e3 * (abs(value) + observations))
+        climb = maximise(climbed, np.zeros(len(chart.scales)), min(length, rounds - len(history)), tolerance / 10)
+        model, length = chart.model_at(climb.point), min(2 * length, _LONGEST_ROUND)
+        value, found = evaluate(model)
+        history += [*climb.history[:-1], value]
+        converged = bool(tolerance) and value - before <= tolerance * max(abs(value), observations)
+    warn_unless_converged(Climb(model, tuple(history), converged), tolerance)
+    parameters = sum(int(entries.sum()) for entries in free.values())
+    total = float(np.sum(log_likelihood(model, data, controls=controls)))
+    return model.replace(fit_report=FitReport("L-BFGS", converged, tuple(history), total, parameters, observations))
+
+
+def _rescaled(model: StateSpace, free: dict[str, Flags], data: Any, controls: Any) -> StateSpace:
+    """Bring the free variances to the scale of the data by one factor, if that helps."""
+    found = model.innovations(data, controls=controls)
+    errors = np.concatenate(
+        [each.ravel() for each in found.standardized] if isinstance(found, Batch) else found.standardized
+    )
+    errors = errors[~np.isnan(errors)]
+    factor = float(np.square(errors).mean()) if len(errors) else 0.0
+    if not 0 < factor < math.inf:
+        return model
+    changes = {
+        name: getattr(model, name) * np.where(free[name].any(axis=1), factor, 1) for name in free.keys() & COVARIANCES
+    }
+    scaled = model.replace(**changes)
+    return scaled if np.sum(log_likelihood(scaled, data, controls=controls)) > np.sum(found.log_likelihood) else model

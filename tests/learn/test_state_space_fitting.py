@@ -1,0 +1,131 @@
+"""Fitting state-space models: gradients against differences, and maxima against closed forms and published values."""
+
+import numpy as np
+import pytest
+from kalman_oracle import random_model, with_blanks
+
+import sumprod as sp
+from sumprod.chains.kalman import passage
+from sumprod.chains.kalman.parameters import Chart, free_entries, slopes
+from sumprod.chains.kalman.scores import score
+
+SHAPE = ["transition", "observation"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_gradients_equal_differences(seed, monkeypatch):
+    monkeypatch.setattr(passage, "_BLOCK_CELLS", 1000)
+    random = np.random.default_rng(seed)
+    model = random_model(random, 3, 3, rank=2 if seed & 1 else None, reading_rank=2 if seed & 4 else None, inputs=2)
+    controls = [random.normal(size=(steps, 2)) for steps in (12, 7, 7, 0)]
+    y = [model.sample(len(each), controls=each, seed=random).readings for each in controls]
+    if seed & 2:
+        model = model.replace(initial_cov=[np.inf, 1, np.inf])
+    y[0] = with_blanks(random, y[0], 0.4)
+    series = model._series(y, controls)
+    found = slopes(score(model._system, series), series)
+    chart = Chart(model, free_entries(model, (), ()), found)
+    steps = 1e-5 * np.eye(len(chart.scales))
+
+    def total(point):
+        return sp.learn.log_likelihood(chart.model_at(point), y, controls=controls).sum()
+
+    differences = [(total(step) - total(-step)) / 2e-5 for step in steps]
+    assert np.allclose(chart.gradient(0 * steps[0], found), differences, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("start", [(1, 1), (1e-6, 1e8), (1e9, 1e-3), (1000, 10000)])
+def test_nile_reaches_the_published_variances(data, start):
+    flow = np.loadtxt(data / "tables/nile/nile.csv", delimiter=",", skiprows=1)[:, 1]
+    model = sp.StateSpace(transition=1, process_cov=start[0], observation=1, observation_cov=start[1])
+    fitted = sp.learn.fit(model, flow, fixed=SHAPE)
+    assert fitted.process_cov.item() == pytest.approx(1469.18, abs=0.02)
+    assert fitted.observation_cov.item() == pytest.approx(15098.53, abs=0.05)
+    report = fitted.fit_report
+    assert (report.converged, report.parameters, round(report.log_likelihood, 4)) == (True, 2, -632.5456)
+    assert report.bic == pytest.approx(2 * 632.5456 + 2 * np.log(100))
+    assert (np.diff(report.history) > -1e-9).all()
+    assert model.fit_report is None
+    assert model.process_cov.item() == start[0]
+
+
+def test_states_that_are_read_exactly_give_least_squares():
+    random = np.random.default_rng(0)
+    truth = sp.StateSpace(
+        transition=[[0.7, 200], [-0.0003, 0.5]],
+        process_cov=[[1e6, 300], [300, 1]],
+        observation=np.eye(2),
+        observation_cov=0,
+        initial_cov=[1e6, 1],
+        control=[500, 1],
+    )
+    controls = random.normal(size=(200, 1))
+    y = truth.sample(200, 3, controls=controls, seed=0).readings
+    start = truth.replace(transition=np.eye(2) / 2, process_cov=1, control=[0, 0], initial_cov="diffuse")
+    fitted = sp.learn.fit(start, y, controls=controls, fixed="observation")
+    causes = np.concatenate([np.column_stack([each[:-1], controls[:-1]]) for each in y])
+    effects = y[:, 1:].reshape(-1, 2)
+    wanted = np.linalg.lstsq(causes, effects)[0]
+    residuals = effects - causes @ wanted
+    assert np.allclose(np.column_stack([fitted.transition, fitted.control]), wanted.T, rtol=1e-4, atol=0)
+    assert np.allclose(fitted.process_cov, residuals.T @ residuals / len(effects), rtol=1e-4, atol=0)
+    assert not fitted.observation_cov.any()
+
+
+def test_chosen_entries_stay_and_the_rest_reach_a_maximum():
+    random = np.random.default_rng(1)
+    truth = sp.StateSpace(
+        transition=[[0.9, 0.2], [0, 0.5]],
+        process_cov=[1, 2],
+        observation=[[1, 0], [0.5, 1], [1, -1]],
+        observation_cov=[0.5, 1, 0.7],
+        initial_cov=1,
+    )
+    y = with_blanks(random, truth.sample(600, seed=0).readings, 0.1)
+    fixed = {"transition": [[False, False], [True, False]], "observation": True, "initial_mean": True}
+    start = truth.replace(transition=np.eye(2) / 10, process_cov=30, observation_cov=0.01)
+    fitted = sp.learn.fit(start, y, fixed=fixed | {"initial_cov": True}, diagonal=["process_cov", "observation_cov"])
+    assert fitted.transition[1, 0] == fitted.process_cov[0, 1] == fitted.observation_cov[0, 2] == 0
+    assert np.array_equal(fitted.observation, truth.observation)
+    assert fitted.fit_report.parameters == 8
+    assert fitted.fit_report.log_likelihood == pytest.approx(fitted.filter(y).log_likelihood)
+    assert fitted.fit_report.log_likelihood > truth.filter(y).log_likelihood
+    assert np.allclose(fitted.transition, truth.transition, atol=0.1)
+    free = sp.learn.fit(fitted, y)
+    assert free.fit_report.converged
+    assert free.fit_report.log_likelihood > fitted.fit_report.log_likelihood
+
+
+def test_a_diffuse_state_is_not_fitted_by_reading_it_ever_more_faintly():
+    truth = sp.StateSpace(transition=0.8, process_cov=1, observation=1, observation_cov=1, initial_cov=1)
+    y = truth.sample(100, 3, seed=0).readings
+    start = truth.replace(initial_cov="diffuse")
+    anchored, free = sp.learn.fit(start, y, fixed="observation"), sp.learn.fit(start, y)
+    assert free.fit_report.converged
+    assert free.transition == pytest.approx(anchored.transition, rel=1e-4)
+    assert free.observation**2 * free.process_cov == pytest.approx(anchored.process_cov, rel=1e-4)
+
+
+def test_a_variance_can_reach_zero():
+    y = np.tile([1.0, -1.0], 30)
+    fitted = sp.learn.fit(sp.StateSpace(transition=1, process_cov=1, observation=1, observation_cov=1), y, fixed=SHAPE)
+    assert fitted.process_cov.item() < 1e-10
+    assert fitted.observation_cov.item() == pytest.approx(y.var(ddof=1), rel=1e-5)
+
+
+def test_limits_and_refusals():
+    model = random_model(np.random.default_rng(0), 2, 2)
+    y = model.sample(40, seed=0).readings
+    with pytest.warns(sp.ConvergenceWarning):
+        assert sp.learn.fit(model, y, max_iterations=2).fit_report.iterations == 2
+    assert sp.learn.fit(model, y, fixed=list(model.matrices())).fit_report.parameters == 0
+    for options, message in [
+        ({"fixed": ["Q"]}, "'Q'.*'process_cov'"),
+        ({"fixed": {"transition": [1, 0]}}, r"shape \(2, 2\)"),
+        ({"fixed": {"process_cov": np.eye(2, dtype=bool)}}, "symmetric blocks"),
+        ({"restarts": 3}, "no option 'restarts'"),
+    ]:
+        with pytest.raises(sp.QueryError, match=message):
+            sp.learn.fit(model, y, **options)
+    with pytest.raises(sp.EvidenceError, match="no readings"):
+        sp.learn.fit(model, y * np.nan)
