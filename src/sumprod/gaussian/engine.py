@@ -1,0 +1,184 @@
+"""What the two Gaussian engines share: evidence, batches and results."""
+
+import warnings
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from sumprod.algebra.arrays import Flags, Floats, Ints, frozen, runs
+from sumprod.errors import ConvergenceWarning, QueryError, TooLargeError
+from sumprod.gaussian.evidence import observations, patterns_of
+from sumprod.gaussian.factors import LOG_TWO_PI
+from sumprod.gaussian.graph import GaussianGraph
+from sumprod.gaussian.results import Covariances, GaussianPosterior, Mode, Values, triangle_starts
+from sumprod.gaussian.system import System
+from sumprod.model.continuous import Gaussian
+from sumprod.model.results import Report, reported
+from sumprod.model.variables import Selection, Variables
+from sumprod.runtime.memory import describe_bytes, memory_limit
+
+# Cases are taken in chunks whose working arrays have about this many numbers.
+_CHUNK = 1 << 21
+
+
+class Solution(NamedTuple):
+    """What a method finds, beside the means, for some cases that observe the same components."""
+
+    components: Ints  # The free ones, in any order that keeps each variable's together and rising.
+    triangles: Floats | None  # Laid out as in `Covariances`, for those components alone.
+    log_determinant: float  # Of their precision.
+    report: Report
+
+
+class _Answer(NamedTuple):
+    means: Floats
+    covariances: Covariances
+    log_score: Floats
+    log_z: Floats
+    report: Report
+
+
+class Engine:
+    """Answers questions about a snapshot of a `GaussianGraph`. It may be queried from several threads, and pickled.
+
+    Evidence is `{variable: value}`, an `Evidence` with arrays from `observe`, or for a batch a list of those, arrays
+    with one more axis in front, or a data frame. NaN or None is unobserved, also in part of a vector.
+    """
+
+    method: ClassVar[str]
+    # False when a fixed number of rounds was asked for.
+    _warns = True
+
+    def __init__(self, model: GaussianGraph, max_memory: float | str | None) -> None:
+        self.max_memory = memory_limit(max_memory)
+        self._model = model.copy()
+        self._system = System(self._model)
+
+    @property
+    def model(self) -> GaussianGraph:
+        """A copy of the engine's snapshot."""
+        return self._model.copy()
+
+    def marginals(self, evidence: Any = None, targets: Selection | None = None) -> GaussianPosterior:
+        """The mean and covariance of each target, by default of every variable, and log Z.
+
+        Examples
+        --------
+        >>> import sumprod as sp
+        >>> graph = sp.GaussianGraph.from_precision([[4, -2], [-2, 4]], names=["a", "b"])
+        >>> a = sp.infer(graph).marginals({"b": 3})["a"]
+        >>> a.mean, a.sd
+        (1.5, 0.5)
+        """
+        ids = None if targets is None else np.unique(self._system.variables.select(targets, ordered=False))
+        answer = self._answer(evidence, with_covariances=True)
+        return GaussianPosterior(self._system, answer.means, answer.covariances, answer.log_z, answer.report, ids)
+
+    def log_z(self, evidence: Any = None) -> Any:
+        """The natural log of the integral of the product of all factors over the unobserved variables."""
+        answer = self._answer(evidence, with_covariances=False)
+        return reported(np.asarray(answer.log_z), answer.report)
+
+    def map(self, evidence: Any = None) -> Mode:
+        """The most probable values. They are the means, found without the work for covariances."""
+        answer = self._answer(evidence, with_covariances=False)
+        values = Values(self._system, answer.means, ("case",) * (answer.means.ndim - 1), answer.report)
+        return Mode(values, answer.log_score)
+
+    def joint(self, variables: Selection, evidence: Any = None) -> Gaussian:
+        """One Gaussian over some variables, laid end to end in the order given."""
+        raise QueryError(f"The method {self.method!r} cannot answer joint. Use 'exact'.")
+
+    def sample(self, count: int, evidence: Any = None, *, seed: Any = None) -> Values:
+        """Independent draws of all the variables."""
+        raise QueryError(f"The method {self.method!r} cannot answer sample. Use 'exact'.")
+
+    def __repr__(self) -> str:
+        return f"<{self.method!r} engine for {self._model!r}>"
+
+    def _solve(self, is_free: Flags, points: Floats, with_covariances: bool) -> Solution:
+        """Put the means into each row of `points`, which has the observed values, and zero where `is_free`."""
+        raise NotImplementedError
+
+    def _means(self, is_free: Flags, observed: Floats, with_covariances: bool = False) -> tuple[Floats, Solution]:
+        points = np.where(is_free, 0.0, observed)
+        with np.errstate(over="ignore", invalid="ignore"):
+            solution = self._solve(is_free, points, with_covariances)
+        for component in (~np.isfinite(points)).nonzero()[1][:1]:
+            name = self._system.variables[int(self._system.owners[component])]
+            raise QueryError(f"The mean of {name!r} passes the range of floats. Use other units.")
+        return points, solution
+
+    def _reserve(self, size: float, purpose: str, advice: str = "") -> None:
+        """Refuse work that would pass `max_memory`, before any of it is allocated."""
+        if size > self.max_memory:
+            raise TooLargeError(
+                f"{describe_bytes(size)} of memory is needed for {purpose}, but max_memory is "
+                f"{describe_bytes(self.max_memory)}. {advice}".strip()
+            )
+
+    def _observed(self, evidence: Any) -> tuple[Floats, bool]:
+        return observations(evidence, self._system, self._reserve)
+
+    def _chunks(self, cases: Ints) -> list[Ints]:
+        step = max(1, _CHUNK // (self._system.size + len(self._system.targets) + 1))
+        return [cases[start : start + step] for start in range(0, len(cases), step)]
+
+    def _answer(self, evidence: Any, with_covariances: bool) -> _Answer:
+        system, (means, batched) = self._system, self._observed(evidence)
+        patterns, starts = list(patterns_of(means)), triangle_starts(system.variables.counts)
+        shape = (len(patterns), int(starts[-1]) * with_covariances)
+        self._reserve(8 * (shape[0] + 4) * shape[1], "the covariances", "Ask about fewer cases, or use map for means.")
+        covariances = Covariances(np.zeros(shape), starts, np.empty(len(means), np.int64))
+        log_score, log_z = np.empty((2, len(means)))
+        reports = []
+        for number, (is_free, same) in enumerate(patterns):
+            covariances.patterns[same] = number
+            for cases in self._chunks(same):
+                points, solution = self._means(is_free, means[cases], with_covariances)
+                means[cases], log_score[cases] = points, system.log_score(points)
+                log_z[cases] = log_score[cases] + (len(solution.components) * LOG_TWO_PI - solution.log_determinant) / 2
+                reports.append((cases, solution.report))
+            if solution.triangles is not None:
+                covariances.triangles[number, self._triangle_places(solution.components, starts)] = solution.triangles
+        report = self._report(reports, len(means), batched)
+        if batched:
+            return _Answer(means, covariances, log_score, log_z, report)
+        return _Answer(means[0], covariances._replace(patterns=np.array(0)), log_score[0], log_z[0], report)
+
+    def _triangle_places(self, components: Ints, starts: Ints) -> Ints:
+        """Where the covariances among free components lie among those of all components."""
+        owners = self._system.owners[components]
+        lengths = np.diff(triangle_starts(np.diff(np.flatnonzero(np.diff(owners, prepend=-1, append=-1)))))
+        rows, columns = components.repeat(lengths), components[runs(np.arange(len(components)), lengths)]
+        return starts[rows] + columns - rows
+
+    def _report(self, reports: list[tuple[Ints, Report]], count: int, batched: bool) -> Report:
+        report = reports[0][1] if reports else Report(self.method, True)
+        if batched:
+            fields = {}
+            for name in ("converged", "iterations", "impossible", "solver", "residual"):
+                if getattr(report, name) is not None:
+                    values = np.array([getattr(each, name) for _, each in reports] or [getattr(report, name)])
+                    fields[name] = np.empty(count, values.dtype)
+                    for (cases, _), value in zip(reports, values, strict=False):
+                        fields[name][cases] = value
+            exact = all(each.exact for _, each in reports)
+            report = report._replace(exact=exact, **{name: frozen(each) for name, each in fields.items()})
+        if self._warns and not np.all(report.converged):
+            message = f"{self.method!r} did not converge within {np.max(report.iterations):,} iterations. Try 'exact'."
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        return report
+
+
+def checked_order(variables: Variables, order: Selection | None) -> Ints | None:
+    """The ids of an `order` option."""
+    if order is None:
+        return None
+    ids = variables.select(order).ravel()
+    times = np.bincount(ids, minlength=len(variables))
+    for odd in np.flatnonzero(times != 1)[:1]:
+        raise QueryError(
+            f"The order must hold every variable once, but has {variables[int(odd)]!r} {times[odd]} times."
+        )
+    return ids
