@@ -17,6 +17,7 @@ Two sequences, of two steps and of one, in which the state may not change:
 [1, 1, 0]
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -154,15 +155,17 @@ def check_possible(chains: Chains, log_z: Floats, batched: bool) -> None:
 
 def allocate(shape: tuple[int, ...], subject: str) -> Floats:
     """An empty array, unless it would not fit in memory."""
-    needed = 8.0
-    for length in shape:
-        needed *= length
+    check_fits(shape, subject)
+    return np.empty(shape)
+
+
+def check_fits(shape: tuple[int, ...], subject: str) -> None:
+    needed = 8 * math.prod(shape)
     if needed > usable_memory() / 2:
         raise TooLargeError(
             f"{subject}, of shape {shape}, would take {describe_bytes(needed)}. "
             f"The limit is {describe_bytes(usable_memory() / 2)}, half of the memory."
         )
-    return np.empty(shape)
 
 
 def _table(chains: Chains) -> Floats:

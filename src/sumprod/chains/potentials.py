@@ -72,6 +72,11 @@ class Scores:
         """A row for each step."""
         return self.logs if self.index is None else self.logs[self.index]
 
+    def held_to(self, known: Ints) -> "Scores":
+        """Rule out all but the known state at each step. The number of states stands for one that is not known."""
+        states, known = self.logs.shape[1], known[:, np.newaxis]
+        return Scores(np.where((known == np.arange(states)) | (known == states), self.dense(), -np.inf))
+
     def rows(self, semiring: Semiring) -> Rows:
         if semiring.logs not in self._forms:
             self._forms[semiring.logs] = self._form(semiring.logs)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints
+from sumprod.algebra.arrays import Floats, Ints, starts_of
 from sumprod.errors import EvidenceError
 
 
@@ -41,30 +41,32 @@ def numeric_sequences(data: Any, width: int | None = None) -> Sequences:
     >>> found.values.tolist(), found.starts.tolist(), found.batched
     ([[1.0], [2.0], [3.0], [nan]], [0, 2, 4], True)
     """
-    if _is_batch(data, width):
+    found = gathered(data, width)
+    if np.isinf(found.values).any():
+        where = place_of(int(np.isinf(found.values).any(axis=1).argmax()), found.starts, found.batched)
+        raise EvidenceError(f"The reading at {where} is infinite. Use NaN or None for a missing reading.")
+    return found
+
+
+def gathered(data: Any, width: int | None) -> Sequences:
+    """`numeric_sequences`, with infinities let through."""
+    if is_batch(data, width):
         parts = [_numbers(part, index) for index, part in enumerate(data)]
         if width is None:
             width = next((_steps(part, None, index).shape[1] for index, part in enumerate(parts) if len(part)), 1)
         parts = [_steps(part, width, index) for index, part in enumerate(parts)]
-        found = Sequences(np.concatenate(parts), starts_of([len(part) for part in parts]), True)
+        found = Sequences(np.concatenate(parts), starts_of(lengths_of(parts)), True)
     elif (values := _numbers(data, None)).ndim == 3:
         count, steps, columns = values.shape
         flat = _steps(values.reshape(count * steps, columns), width, 0)
         found = Sequences(flat, np.arange(count + 1, dtype=np.int64) * steps, True)
     else:
         found = Sequences(_steps(values, width, None), np.array([0, len(values)], dtype=np.int64), False)
-    if np.isinf(found.values).any():
-        row = int(np.isinf(found.values).any(axis=1).argmax())
-        where = place_of(row, found.starts, found.batched)
-        raise EvidenceError(f"The reading at {where} is infinite. Use NaN or None for a missing reading.")
     return found
 
 
-def starts_of(lengths: Any) -> Ints:
-    """Where each of several sequences starts when they lie end to end, and where the last one ends."""
-    starts = np.zeros(len(lengths) + 1, dtype=np.int64)
-    np.cumsum(lengths, out=starts[1:])
-    return starts
+def lengths_of(parts: Any) -> Ints:
+    return np.fromiter(map(len, parts), np.int64, len(parts))
 
 
 def place_of(row: int, starts: Ints, batched: bool) -> str:
@@ -107,7 +109,8 @@ def _place(step: int, sequence: int | None) -> str:
     return f"step {step:,}" if sequence is None else f"step {step:,} of sequence {sequence:,}"
 
 
-def _is_batch(data: Any, width: int | None) -> bool:
+def is_batch(data: Any, width: int | None) -> bool:
+    """Whether a list holds sequences, rather than the readings of one."""
     if not isinstance(data, list | tuple):
         return False
     first = next((item for item in data if not is_blank(item)), None)

@@ -1,0 +1,117 @@
+"""Readings that are symbols."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sumprod.algebra.arrays import Floats, Ints, log
+from sumprod.chains import parameters
+from sumprod.chains.drawing import draw_rows
+from sumprod.chains.emissions.base import BuiltIn, Settings
+from sumprod.chains.labels import Labels, label_sequences, names_in, positions_of
+from sumprod.chains.potentials import Scores
+from sumprod.chains.products import Size, by_rows, count_of, size_for
+from sumprod.errors import ModelError
+from sumprod.model.states import CountedStates, StatesLike, as_states
+from sumprod.runtime import kernel
+
+
+class Categorical(BuiltIn):
+    """Each state has a probability for each symbol.
+
+    Parameters
+    ----------
+    probabilities
+        Shape (states, symbols). Leave it out to fit it.
+    symbols
+        Their names, their count or `Intervals`. By default they are 0, 1, ..., or for fitting those in the data.
+
+    Examples
+    --------
+    >>> import sumprod as sp
+    >>> coins = sp.emissions.Categorical([[0.5, 0.5], [0.1, 0.9]], symbols=["tails", "heads"])
+    >>> np.exp(coins.log_likelihoods(["heads", None])).round(9).tolist()
+    [[0.5, 0.9], [1.0, 1.0]]
+    """
+
+    def __init__(self, probabilities: ArrayLike | None = None, symbols: StatesLike | None = None) -> None:
+        self._symbols: Any = None if symbols is None else as_states(symbols, "symbols")
+        self._probabilities: Any = None
+        self.is_complete = probabilities is not None
+        if probabilities is None:
+            return
+        table = self._probabilities = parameters.distributions(
+            probabilities, "probabilities", (2,), "(states, symbols)"
+        )
+        self.state_count, count = table.shape
+        self._symbols = self._symbols or as_states(count, "symbols")
+        if self._symbols.count != count:
+            raise ModelError(f"There are {self._symbols.count:,} symbols, but probabilities has {count:,} columns.")
+        self.parameters = parameters.free_entries(table)
+        # The last row is for a missing reading.
+        self._scores = Scores(np.vstack([log(table.T), np.zeros(len(table))]))
+
+    @property
+    def probabilities(self) -> Floats:
+        return self._probabilities
+
+    @property
+    def symbols(self) -> list[str]:
+        return [] if self._symbols is None else list(self._symbols.names)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"probabilities": self._probabilities, "symbols": self._symbols}
+
+    def sample(self, states: Ints, generator: np.random.Generator) -> Any:
+        drawn = draw_rows(self._probabilities, states, generator)
+        if isinstance(self._symbols, CountedStates):
+            return drawn
+        return np.array(self._symbols.names, dtype=object)[drawn]
+
+    def read(self, data: Any, states: int) -> Labels:
+        labels = label_sequences(data, "symbol")
+        return Labels(positions_of(labels, self._symbols, "symbol"), labels.starts, labels.batched)
+
+    def scores(self, values: Ints, states: int) -> Scores:
+        return self._scores.at(values)
+
+    def for_data(self, data: Any) -> "Categorical":
+        return self if self._symbols else Categorical(symbols=names_in(label_sequences(data, "symbol"), "symbol"))
+
+    def guess(self, values: Ints, labels: Ints | None, states: int, generator: np.random.Generator) -> "Categorical":
+        count = self._symbols.count
+        frequencies = np.bincount(values, minlength=count + 1)[:count] + 1.0
+        table = frequencies / frequencies.sum() * generator.gamma(2.0, size=(states, count))
+        if labels is not None:
+            known = (labels < states) & (values < count)
+            np.add.at(table, (labels[known], values[known]), 1)
+        if self.is_complete:
+            table *= self._probabilities > 0
+        return Categorical(table / table.sum(axis=1, keepdims=True), self._symbols)
+
+    def improved(self, values: Ints, weights: Floats, settings: Settings) -> "Categorical":
+        steps, states = weights.shape
+        size, run = size_for(states, steps), _count_symbols.sized(weights.size)
+
+        def count(first: int, stop: int) -> Floats:
+            counts = np.zeros((self._symbols.count + 1, states))
+            run(size, values[first:stop], weights[first:stop], counts)
+            return counts
+
+        # Each share has a table of its own, which must not cost more than its steps do.
+        counts = np.sum(by_rows(count, steps, weights.size * (steps > 16 * self._symbols.count)), axis=0)
+        table = parameters.normalised(counts[:-1].T, self._probabilities, settings.pseudocount)
+        return Categorical(table, self._symbols)
+
+    def log_prior(self, settings: Settings) -> float:
+        return parameters.log_prior(self._probabilities, settings.pseudocount)
+
+
+@kernel
+def _count_symbols(size: Size, symbols: Ints, weights: Floats, counts: Floats) -> None:
+    """counts[symbols[t]] += weights[t]"""
+    for step in range(len(symbols)):
+        own, total = weights[step], counts[symbols[step]]
+        for state in range(count_of(size, len(own))):
+            total[state] += own[state]

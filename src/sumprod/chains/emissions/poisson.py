@@ -1,0 +1,100 @@
+"""Readings that are counts."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sumprod.algebra.arrays import Floats, Ints, log
+from sumprod.chains import parameters
+from sumprod.chains.emissions.base import BuiltIn, Settings
+from sumprod.chains.emissions.statistics import LEAST_WEIGHT, rough_clusters, weighted_moments
+from sumprod.chains.potentials import Scores
+from sumprod.chains.readings import Sequences, numeric_sequences, place_of
+from sumprod.errors import EvidenceError
+
+
+class Poisson(BuiltIn):
+    """Each state has a rate, or a rate for each of several independent counts.
+
+    Parameters
+    ----------
+    rates
+        Shape (states,) or (states, width). Leave it out to fit it.
+
+    Examples
+    --------
+    >>> np.exp(Poisson([0, 2]).log_likelihoods([0, 1])).round(4).tolist()
+    [[1.0, 0.1353], [0.0, 0.2707]]
+    """
+
+    by_state = ("rates",)
+
+    def __init__(self, rates: ArrayLike | None = None) -> None:
+        self._rates: Any = None
+        self.is_complete = rates is not None
+        if rates is not None:
+            self._rates = parameters.shaped(rates, "rates", (1, 2), "(states,) or (states, width)")
+            parameters.check_entries(self._rates, "rates", lambda values: values >= 0, "finite and not negative")
+            self._table = self._rates.reshape(len(self._rates), -1)
+            (self.state_count, self.width), self.parameters = self._table.shape, self._table.size
+
+    @property
+    def rates(self) -> Floats:
+        return self._rates
+
+    def arguments(self) -> dict[str, Any]:
+        return {"rates": self._rates}
+
+    def sample(self, states: Ints, generator: np.random.Generator) -> Ints:
+        return generator.poisson(self._rates[states])
+
+    def moments(self) -> tuple[Floats, Floats]:
+        rates = self._rates
+        return rates, rates if rates.ndim == 1 else rates[..., np.newaxis] * np.eye(rates.shape[1])
+
+    def read(self, data: Any, states: int) -> Sequences:
+        found = numeric_sequences(data, self.width)
+        is_wrong = (found.values < 0) | (np.floor(found.values) < found.values)
+        if is_wrong.any():
+            step, column = np.argwhere(is_wrong)[0]
+            raise EvidenceError(
+                f"The reading at {place_of(step, found.starts, found.batched)} is {found.values[step, column]:g}. "
+                "A count is a whole number from 0 up."
+            )
+        return found
+
+    def scores(self, values: Floats, states: int) -> Scores:
+        scores = _column_scores(values[:, 0], self._table[:, 0])
+        if self.width == 1:
+            return scores
+        logs = scores.dense()
+        for column in range(1, values.shape[1]):
+            logs += _column_scores(values[:, column], self._table[:, column]).dense()
+        return Scores(logs)
+
+    def guess(self, values: Floats, labels: Ints | None, states: int, generator: np.random.Generator) -> "Poisson":
+        centres, _ = rough_clusters(values, labels, states, generator)
+        # A rate of zero could never rise.
+        rates = np.maximum(centres, 0) + 0.05 * generator.uniform(0.5, 1, centres.shape) * np.nanmean(values, axis=0)
+        return Poisson(rates[:, 0] if values.shape[1] == 1 else rates)
+
+    def improved(self, values: Floats, weights: Floats, settings: Settings) -> "Poisson":
+        totals, means, _ = weighted_moments(values, weights, np.zeros_like(self._table))
+        return Poisson(np.where(totals > LEAST_WEIGHT, means, self._table).reshape(self._rates.shape))
+
+
+def _column_scores(counts: Floats, rates: Floats) -> Scores:
+    """A row for each count that may occur, after one for a missing reading."""
+    shifted = np.fmax(counts + 1, 0)
+    if (highest := shifted.max(initial=0)) <= len(counts):
+        distinct, index = np.arange(highest + 1), shifted.astype(np.int64)
+    else:
+        distinct, index = np.unique(shifted, return_inverse=True)
+    seen = np.maximum(distinct - 1, 0)[:, np.newaxis]
+    logs = np.multiply(seen, log(rates), out=np.zeros((len(seen), len(rates))), where=seen > 0)
+    logs -= rates
+    logs -= np.fromiter(map(math.lgamma, (seen[:, 0] + 1).tolist()), np.float64, len(seen))[:, np.newaxis]
+    logs[distinct == 0] = 0
+    return Scores(logs, index)

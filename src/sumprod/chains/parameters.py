@@ -1,0 +1,58 @@
+"""Checks on the arrays that the models of chains are made from."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sumprod.algebra.arrays import Floats, frozen
+from sumprod.errors import ModelError
+from sumprod.factors.tables import check_potentials, real_array, rescale_rows
+
+
+def shaped(given: Any, name: str, axes: tuple[int, ...], expected: str) -> Floats:
+    """A read-only copy of an array with one of these numbers of axes. Only the first of three may be empty."""
+    values = real_array(given, name)
+    if values.ndim not in axes or 0 in values.shape[-2:]:
+        raise ModelError(f"{name} has shape {values.shape}, but must have shape {expected}.")
+    return frozen(values)
+
+
+def distributions(given: Any, name: str, axes: tuple[int, ...], expected: str) -> Floats:
+    """Probabilities whose last axis sums to one. A row within 2% of that is rescaled."""
+    values = shaped(given, name, axes, expected)
+    check_potentials(values, False, name)
+    if not values.size:
+        return values
+
+    def describe(row: int) -> str:
+        return name if values.ndim == 1 else f"{name}{list(map(int, np.unravel_index(row, values.shape[:-1])))}"
+
+    lengths = np.full(values.size // values.shape[-1], values.shape[-1])
+    return frozen(rescale_rows(values.ravel(), lengths, describe).reshape(values.shape))
+
+
+def check_entries(values: Floats, name: str, is_allowed: Callable[[Floats], Any], allowed: str) -> None:
+    """Refuse NaN, infinities and entries that fail a test, and say where the first one is."""
+    is_good = np.isfinite(values) & is_allowed(values)
+    if not is_good.all():
+        place = np.argwhere(~np.atleast_1d(is_good))[0]
+        value = np.atleast_1d(values)[tuple(place)]
+        raise ModelError(f"{name} has {value:g} at index {place.tolist()}. Its entries must be {allowed}.")
+
+
+def normalised(counts: Floats, old: Floats, pseudocount: float) -> Floats:
+    """Rows of counts as probabilities. The zeros of `old` stay zeros, and a row with no counts stays as it was."""
+    counts = counts + pseudocount * (old > 0)
+    totals = counts.sum(axis=-1, keepdims=True)
+    return np.divide(counts, totals, out=old.copy(), where=totals > 0)
+
+
+def log_prior(probabilities: Floats, pseudocount: float) -> float:
+    """What a pseudocount adds to the objective of fitting."""
+    return pseudocount * float(np.log(probabilities[probabilities > 0]).sum()) if pseudocount else 0.0
+
+
+def free_entries(probabilities: Floats) -> int:
+    """The number of free parameters in rows that sum to one and keep their zeros."""
+    return int(np.count_nonzero(probabilities)) - probabilities.size // probabilities.shape[-1]
