@@ -112,7 +112,7 @@ def isolated(work):
 
 
 def passes(cases=CASES, seconds=1.5):
-    """Smoothed means, covariances and the log-likelihood. The difference is the largest, relative to each one's size."""
+    """Smoothed means, covariances and the log-likelihood. The difference is the largest relative one."""
     columns = ["States x readings", "Series x steps", "Blank", "Peer", "Peer ms", "Ours ms", "Ratio", "Difference"]
     print_head("Kalman filter and smoother", [*columns, "First answer s, peer / ours", "Peak MB, peer / ours"])
     for states, readings, steps, blank, series in cases:

@@ -7,7 +7,7 @@ import pytest
 from kalman_oracle import assert_close, random_model, solve, with_blanks
 
 import sumprod as sp
-from sumprod.chains.kalman import passage
+from sumprod.chains.kalman import passage, relay
 from sumprod.runtime import jit_mode
 
 
@@ -124,6 +124,34 @@ def test_long_series_equal_statsmodels(share):
     assert np.allclose(errors.mean[whole], wanted.forecasts_error.T[whole])
     assert np.allclose(errors.standardized[whole], wanted.standardized_forecasts_error.T[whole])
     assert np.array_equal(np.isnan(errors.standardized), np.isnan(y))
+
+
+@pytest.mark.parametrize("kind", ["forgets", "remembers", "long gap", "diffuse", "varies"])
+def test_blocks_run_side_by_side_equal_blocks_run_in_turn(kind, monkeypatch):
+    random = np.random.default_rng(3)
+    model, y = random_model(random, 4, 2), with_blanks(random, random.normal(size=(6000, 2)))
+    turn = np.linalg.qr(model.transition)[0]
+    model = model.replace(transition=turn * (1 if kind in ("remembers", "long gap") else 0.9))
+    if kind == "remembers":
+        model = model.replace(process_cov=0)
+    if kind == "long gap":
+        y[2500:3500] = np.nan
+    if kind == "diffuse":
+        model = model.replace(initial_cov="diffuse")
+    if kind == "varies":
+        model = model.replace(observation=random.normal(size=(6000, 2, 4)))
+    monkeypatch.setattr(passage, "_BLOCK_CELLS", 100_000)
+    monkeypatch.setattr(passage, "_MOST_KEPT", 2_000_000)
+    verdicts, agree = [], relay.agree
+    monkeypatch.setattr(relay, "agree", lambda *spreads: verdicts.append(agree(*spreads)) or verdicts[-1])
+    found = model.smooth(y)
+    assert set(verdicts) == {"remembers": {False}, "long gap": {False, True}}.get(kind, {True})
+    monkeypatch.setenv("SUMPROD_THREADS", "1")
+    assert np.array_equal(model.smooth(y).cov, found.cov)
+    monkeypatch.setattr(passage, "RUN_UP", 10**9)
+    wanted = model.smooth(y)
+    assert_close(found, (wanted.mean, wanted.cov), 1e-12)
+    assert found.log_likelihood == pytest.approx(wanted.log_likelihood, rel=1e-12)
 
 
 def test_a_million_steps_that_never_settle():

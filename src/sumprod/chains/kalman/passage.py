@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.algebra.arrays import Flags, Floats, Ints
-from sumprod.chains.kalman.covariances import SMOOTH, Trace, expand_each, filter_covariances, smooth_covariances
+from sumprod.chains.kalman.covariances import FILTER, SMOOTH, Trace, expand_each, filter_covariances, smooth_covariances
 from sumprod.chains.kalman.matrices import System
 from sumprod.chains.kalman.means import filter_means, smooth_means
+from sumprod.chains.kalman.relay import RUN_UP, relay
 from sumprod.chains.kalman.rows import LARGEST_UNROLLED, VECTOR, Form, form_of
 from sumprod.errors import QueryError
 from sumprod.runtime.memory import usable_memory
@@ -23,6 +24,7 @@ NO_ROWS = np.empty((0, 0))
 _BLOCK_CELLS = 1 << 21
 # Blocks past this many bytes are worked out again when they are needed.
 _MOST_KEPT = 10**9
+_MOST_RELAYED = 16
 # Shorter jobs do not repay compiling for their size.
 _LEAST_UNROLLED_STEPS = 256
 
@@ -35,7 +37,7 @@ class Block(NamedTuple):
     spread: Floats  # Before its first step.
     form: Form
     tolerance: float
-    kept: Trace | None
+    kept: Trace | None = None
 
 
 def form_for(system: System, steps: int) -> Form:
@@ -96,25 +98,50 @@ class Passage:
         self.size = form.size or self.states + self.states % 2
         self.spread, self.constant = padded(system.spread, self.size), 0.0
         self.blocks: list[Block] = []
-        cells = sum(_widths(self.size, seen.shape[1], purpose))
+        self._cells = sum(_widths(self.size, seen.shape[1], purpose))
         # A step's cost in nanoseconds, roughly.
-        self.step_work = 100 + cells * self.size // 3
-        first, room = 0, min(_MOST_KEPT, usable_memory() // 8)
+        self.step_work = 100 + self._cells * self.size // 3
+        self._room = min(_MOST_KEPT, usable_memory() // 8)
+        longest = max(1, _BLOCK_CELLS // self._cells)
+        self._is_relayed = min(len(seen) // 2, longest) >= 4 * RUN_UP and self._never_settles()
+        if self._is_relayed:
+            longest = math.ceil(len(seen) / (2 * math.ceil(len(seen) / longest / 2)))
+        first = 0
         while first < len(seen):
             is_flat = bool(self.spread[-1].min() < 0)
-            tolerance = CANCELLATION if is_flat or system.is_exact else 0.0
-            steps = min(len(seen) - first, max(1, _BLOCK_CELLS // cells))
-            block = Block(first, steps, self.spread.copy(), form_of(0) if is_flat else form, tolerance, None)
-            trace, constant = self._trace(block, self.spread, is_flat)
-            first += len(trace.slots)
-            if not math.isfinite(constant + self.spread[-1].max()):
+            count = _MOST_RELAYED if self._is_relayed and not is_flat else 1
+            self._extend(range(first, len(seen), longest)[:count], is_flat)
+            first = self.blocks[-1].first + self.blocks[-1].steps
+            if not math.isfinite(self.constant + self.spread[-1].max()):
                 raise overflow(first)
-            room -= 8 * cells * len(trace.weights)
-            self.constant += constant
-            self.blocks.append(block._replace(steps=len(trace.slots), kept=trace if room >= 0 else None))
 
-    def _trace(self, block: Block, spread: Floats, stops_when_proper: bool) -> tuple[Trace, float]:
-        trace = empty_trace(block.steps, self.size, self.seen.shape[1], self.purpose)
+    def _never_settles(self) -> bool:
+        changes = np.count_nonzero(self.seen[1:] != self.seen[:-1])
+        varies = any(len(stack) > 1 for stack in self.system[:4])
+        return not self.system.is_exact and bool(varies or changes * RUN_UP > len(self.seen))
+
+    def _extend(self, firsts: range, is_flat: bool) -> None:
+        """Add the blocks that begin at these steps. One with flat sources ends when they do."""
+        form, tolerance = form_of(0) if is_flat else self.form, CANCELLATION * (is_flat or self.system.is_exact)
+
+        def run_up(number: int, spread: Floats) -> None:
+            self._trace(Block(firsts[number] - RUN_UP, RUN_UP, spread, form, tolerance), spread, FILTER)
+
+        def run(number: int, spread: Floats) -> tuple[Block, Trace, float]:
+            steps = min(firsts.step, len(self.seen) - firsts[number])
+            block = Block(firsts[number], steps, spread.copy(), form, tolerance)
+            return block, *self._trace(block, spread, self.purpose, is_flat)
+
+        outcomes, self.spread = relay(len(firsts), self.spread, run_up, run)
+        for block, trace, constant in outcomes:
+            self._room -= 8 * self._cells * len(trace.weights)
+            self.constant += constant
+            self.blocks.append(block._replace(steps=len(trace.slots), kept=trace if self._room >= 0 else None))
+
+    def _trace(
+        self, block: Block, spread: Floats, purpose: int, stops_when_proper: bool = False
+    ) -> tuple[Trace, float]:
+        trace = empty_trace(block.steps, self.size, self.seen.shape[1], purpose)
         steps, slots, constant = filter_covariances.sized(block.steps * self.step_work)(
             block.form,
             *self.system[:4],
@@ -122,7 +149,7 @@ class Passage:
             block.first,
             spread,
             trace,
-            self.purpose,
+            purpose,
             block.tolerance,
             stops_when_proper,
         )
@@ -131,25 +158,51 @@ class Passage:
             trace = Trace(trace.slots[:steps], *used)
         return trace, constant
 
+    def _trace_of(self, block: Block) -> Trace:
+        return block.kept or self._trace(block, block.spread.copy(), self.purpose)[0]
+
     def traces(self, backwards: bool = False) -> Iterator[tuple[Block, Trace]]:
         for block in reversed(self.blocks) if backwards else self.blocks:
-            yield block, block.kept or self._trace(block, block.spread.copy(), False)[0]
+            yield block, self._trace_of(block)
 
     def covariances(self) -> Floats:
         """The state's covariance at each step, as the purpose of the pass has it."""
         covs = np.empty((len(self.seen), self.states, self.states))
+        if self.purpose != SMOOTH:
+            for block, trace in self.traces():
+                each = expanded(block.form, trace.loadings, trace.weights, self.states)
+                each.take(trace.slots, 0, covs[block.first : block.first + block.steps], mode="clip")
+            return covs
         sources = np.eye(self.size + 1, self.size)
         sources[-1] = self.spread[-1]
-        for block, trace in self.traces(backwards=True):
-            part = covs[block.first : block.first + block.steps]
-            if self.purpose == SMOOTH:
-                smooth_covariances.sized(block.steps * self.step_work)(
-                    block.form, trace, self.states, sources, part.reshape(block.steps, -1), block.tolerance
-                )
-            else:
-                each = expanded(block.form, trace.loadings, trace.weights, self.states)
-                each.take(trace.slots, 0, part, mode="clip")
+        relayed = [block for block in self.blocks if self._is_relayed and not block.tolerance]
+        for blocks in [relayed, *([block] for block in reversed(self.blocks[: len(self.blocks) - len(relayed)]))]:
+            sources = self._smooth(blocks[::-1], sources, covs.reshape(len(covs), self.states**2))
         return covs
+
+    def _smooth(self, blocks: list[Block], sources: Floats, covs: Floats) -> Floats:
+        """Go back over blocks, of which the latest is first."""
+
+        def go_back(block: Block, spread: Floats, target: Floats) -> None:
+            trace = self._trace_of(block._replace(steps=len(target)))
+            smooth_covariances.sized(len(target) * self.step_work)(
+                block.form,
+                trace._replace(slots=trace.slots[: len(target)]),
+                self.states,
+                spread,
+                target,
+                block.tolerance,
+            )
+
+        def run_up(number: int, spread: Floats) -> None:
+            later = blocks[number - 1]
+            go_back(later, spread, np.empty((min(RUN_UP, later.steps), covs.shape[1])))
+
+        def run(number: int, spread: Floats) -> None:
+            block = blocks[number]
+            go_back(block, spread, covs[block.first : block.first + block.steps])
+
+        return relay(len(blocks), sources, run_up, run)[1]
 
     def variances(self) -> Floats:
         """The variance of each innovation, (steps, readings), as a weight."""
