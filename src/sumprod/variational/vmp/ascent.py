@@ -1,0 +1,150 @@
+"""Coordinate ascent: one variable at a time takes the belief that most raises the bound."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sumprod.algebra.arrays import Floats
+from sumprod.algebra.families.gaussian import Gaussian
+from sumprod.errors import ImpossibleEvidenceError, QueryError
+from sumprod.model.results import Report
+from sumprod.variational.engine import Run
+from sumprod.variational.expressions import GAUSSIANS, SELECTORS, Variable
+from sumprod.variational.posteriors import Posteriors
+from sumprod.variational.sums import Beliefs, Message
+from sumprod.variational.vmp import starts
+from sumprod.variational.vmp.beliefs import belief_of, gaussian_belief, standard_gaussian, total
+from sumprod.variational.vmp.rules import Messenger
+
+_HALVINGS = 60
+_CONJUGATE_STEPS = 200
+_CONJUGATE_GAIN = 1e-16
+
+
+class Ascent(Run):
+    def __init__(
+        self,
+        variables: Sequence[Variable],
+        rules: Sequence[Messenger],
+        random: np.random.Generator,
+        start: Mapping[Variable, Floats],
+    ) -> None:
+        self.rules, self.beliefs = rules, dict[Variable, Any]()
+        self._rules_of: dict[Variable, list[Messenger]] = {variable: [] for variable in variables}
+        for rule in rules:
+            for variable in rule.unknowns:
+                self._rules_of[variable].append(rule)
+        self.is_exact = all(len(rule.unknowns) <= 1 and not rule.coupled and not rule.curved for rule in rules)
+        # Means go before spreads, which would otherwise start from the error of a vague prior's mean.
+        self._order = sorted(
+            variables, key=lambda each: (each.family in SELECTORS, each.family not in GAUSSIANS, each in start)
+        )
+        self._begin(random, start)
+        self.bound = -math.inf
+
+    def _begin(self, random: np.random.Generator, start: Mapping[Variable, Floats]) -> None:
+        for variable, rules in self._rules_of.items():
+            if variable.family in GAUSSIANS:
+                self.beliefs[variable] = standard_gaussian(variable)
+            message = total(rules[0].messages(variable, self.beliefs))
+            if variable.family in GAUSSIANS and not rules[0].plate.factor.parts["precision"].event:
+                message = _without_flat(message)
+            self.beliefs[variable] = belief_of(variable, message, self.beliefs.get(variable))
+        multiplied = {variable for rule in self.rules for variable in rule.multiplied}
+        for variable, rules in self._rules_of.items():
+            values: Any = start.get(variable)
+            if values is None and variable in multiplied:
+                values = starts.drawn(self.beliefs[variable], random)
+            elif values is None and variable.family in SELECTORS:
+                values = starts.labels(variable, rules, self.beliefs, random)
+                if values is None and any(rule.selector is variable for rule in rules):
+                    self._update(variable)
+            if values is not None:
+                self.beliefs[variable] = starts.placed(variable, self.beliefs[variable], values)
+
+    def iterate(self) -> float:
+        for variable in self._order:
+            self._update(variable)
+        before, self.bound = self.bound, lower_bound(self.rules, self.beliefs)
+        return max(self.bound - before, 0.0) / max(abs(self.bound), 1.0)
+
+    def posteriors(self, report: Report) -> Posteriors:
+        return Posteriors(self.beliefs, self.bound, report)
+
+    def message(self, variable: Variable) -> Message:
+        return total(each for rule in self._rules_of[variable] for each in rule.messages(variable, self.beliefs))
+
+    def _update(self, variable: Variable) -> None:
+        rules, message, current = self._rules_of[variable], self.message(variable), self.beliefs[variable]
+        if any(variable in rule.curved for rule in rules):
+            self._search(variable, current, *message)
+        elif any(variable in rule.coupled for rule in rules):
+            self._solve(variable, belief_of(variable, message, current).at(current.mean), message[0])
+        else:
+            self.beliefs[variable] = belief_of(variable, message, current)
+
+    def _solve(self, variable: Variable, belief: Gaussian, slope: Floats) -> None:
+        """Move means that meet in factors, by conjugate gradients. The bound is quadratic in them, so each step gains."""
+        direction = belief.step(slope)
+        first = size = float(np.vdot(slope, direction))
+        for _ in range(_CONJUGATE_STEPS):
+            if size <= _CONJUGATE_GAIN * max(first, 1e-4):
+                break
+            # A probe of an sd or more in each element keeps the difference of slopes clear of rounding.
+            reach = math.sqrt(max(direction.size / size, 1.0))
+            self.beliefs[variable] = belief.at(belief.mean + reach * direction)
+            bend = (slope - self.message(variable)[0]) / reach
+            curvature = float(np.vdot(direction, bend))
+            if curvature <= 0:
+                break
+            length = float(np.vdot(slope, direction)) / curvature
+            belief, slope = belief.at(belief.mean + length * direction), slope - length * bend
+            step = belief.step(slope)
+            before, size = size, float(np.vdot(slope, step))
+            direction = step + size / before * direction
+        self.beliefs[variable] = belief
+
+    def _search(self, variable: Variable, current: Gaussian, slope: Floats, precision: Floats) -> None:
+        """Go towards the messages' belief, which is uphill, halving the step until the bound does not fall."""
+
+        def share() -> float:
+            logs = sum(rule.expected_log(self.beliefs) for rule in self._rules_of[variable])
+            return logs + self.beliefs[variable].entropy()
+
+        before, best, highest = share(), current, -math.inf
+        for halvings in range(_HALVINGS):
+            length = 0.5**halvings
+            try:
+                blend = length * precision + (1 - length) * current.precision
+                self.beliefs[variable] = gaussian_belief(current, length * slope, blend)
+            except np.linalg.LinAlgError:
+                continue
+            found = share()
+            if best is not current and not found > highest:
+                break
+            if found >= before:
+                best, highest = self.beliefs[variable], found
+        self.beliefs[variable] = best
+
+
+def lower_bound(rules: Sequence[Messenger], beliefs: Beliefs) -> float:
+    """The expected log of every factor, plus the entropy of every belief."""
+    bound = sum(belief.entropy() for belief in beliefs.values())
+    for rule in rules:
+        expected, name = rule.expected_log(beliefs), rule.plate.factor.name
+        if expected == -math.inf and not rule.plate.factor.parts["value"].terms and rule.plate.factor.variable:
+            raise ImpossibleEvidenceError(f"An observed value of {name!r} has probability zero.")
+        if not math.isfinite(expected):
+            raise QueryError(f"The expected log of {name!r} is {expected}, so there is no bound to raise.")
+        bound += expected
+    return bound
+
+
+def _without_flat(message: Message) -> Message:
+    """Give each number that has a flat prior a precision of one to start from."""
+    slope, precision = message
+    if precision.ndim == 1:
+        return slope, np.where(precision == 0, 1.0, precision)
+    return slope, precision + (np.diagonal(precision, 0, 1, 2) == 0)[:, np.newaxis] * np.eye(precision.shape[1])
