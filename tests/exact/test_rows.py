@@ -45,6 +45,7 @@ def solved(monkeypatch):
 @pytest.fixture(params=["all rows", "some too large", "never"])
 def forced(request, monkeypatch):
     monkeypatch.setattr(rows.RowSolver, "_is_quicker", lambda _, time, share, other: share > 0)
+    monkeypatch.setattr(solver, "_ROWS_TIME", 0)
     if request.param == "some too large":
         monkeypatch.setattr(rows, "_MOST_CELLS", 14)
     if request.param == "never":
@@ -140,6 +141,15 @@ def test_blanks_cut_a_hopeless_grid_into_easy_parts():
     assert batch.log_z[4] == pytest.approx(one.log_z, rel=1e-12)
 
 
+def test_rows_with_no_evidence_share_a_plan(solved):
+    graph = sp.FactorGraph()
+    graph.add_factors(sp.grid_edges(graph.add_variables("x", (5, 5), 2)), table=[[2, 1], [1, 3]])
+    engine = sp.infer(graph)
+    engine.marginals([{}] * 2000)
+    engine._marginals(sampled_rows(graph, 2000), engine._everything)
+    assert [each is None for each in solved] == [True, False]
+
+
 def test_ties_go_as_in_a_single_query(forced):
     graph = sp.FactorGraph()
     graph.add_factors(sp.grid_edges(graph.add_variables("x", 6, 3)), table=1 - np.eye(3))
@@ -156,6 +166,7 @@ def test_published_networks_take_this_route_and_equal_single_queries(data, name,
     findings.observed[:, 3] = -1
     layout = engine._layout([3])
     batch, best = engine._marginals(findings, layout), engine._map(findings)[0]
+    assert len(solved) >= 2
     assert all(each is not None and len(each.left) <= 10 for each in solved)
     np.testing.assert_allclose(engine._posteriors(findings, layout).values, batch.values, atol=1e-12)
     for row in range(0, 200, 25):

@@ -166,6 +166,8 @@ def test_a_shared_table_stays_shared(blank):
     each = fit(chain(np.full((7, 2, 2), 0.5)), frame, fixed=["x[2]"])
     assert (each.table("x[2]") == 0.5).all()
     assert each.table("x[3]")[0, 0] > 0.8
+    for fixed in ("x", "steps", fitted.factor("steps"), [np.arange(1, 8)]):
+        assert fit(fitted, frame[:50], fixed=fixed).factor("steps") is fitted.factor("steps")
     with pytest.raises(sp.SumprodError, match="all or none"):
         fit(fitted, frame, fixed=["x[2]"])
 

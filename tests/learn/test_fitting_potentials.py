@@ -70,7 +70,9 @@ def test_the_penalised_optimum_with_weights_has_no_gradient():
     graph.add_factor(["a"], table=[1, 0], name="bias")
     fitted = fit(graph, frame, l2=3, weights=weights)
     expected = weights.sum() * sp.infer(fitted).marginals()["a"].to_numpy()
-    np.testing.assert_allclose(np.bincount(frame.a.astype(int), weights) - expected, 3 * fitted.log_table("bias"), atol=1e-4)
+    np.testing.assert_allclose(
+        np.bincount(frame.a.astype(int), weights) - expected, 3 * fitted.log_table("bias"), atol=1e-4
+    )
     assert fitted.fit_report.log_likelihood == pytest.approx(weights @ log_likelihood(fitted, frame))
 
 

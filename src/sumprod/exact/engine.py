@@ -227,10 +227,11 @@ class ExactEngine(CarefulEngine):
 
     def _posteriors(self, findings: Findings, layout: Layout) -> Answer:
         """Marginals whose totals tell only which cases are possible, so that parts with no target may be skipped."""
-        if layout.targets is None or not self._is_moderate:
+        if layout.targets is None or len(findings.weighed) or not self._is_moderate:
             return self._marginals(findings, layout)
+        question = Question(layout.targets)
         request = Request(layout.targets, prunes=self._solver.is_directed, needs_totals=False)
-        return self._by_rows(findings, request, lambda rest: self._marginals(rest, layout))
+        return self._by_rows(findings, request, lambda rest: self._planned_probabilities(rest, question, layout.width))
 
     @careful(scores=True)
     def _max_marginals(self, findings: Findings, layout: Layout) -> Answer:
@@ -267,6 +268,7 @@ class ExactEngine(CarefulEngine):
         """
         tables, cases = self._solver.tables, len(findings.observed)
         solved = self._solver.by_rows(findings, Request(weights=weights)) if self._is_moderate else None
+        left: Ints
         if solved is None:
             counts, totals, left = np.zeros(tables.starts[-1]), np.empty(cases), np.arange(cases)
         else:

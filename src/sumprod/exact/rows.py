@@ -172,12 +172,8 @@ class RowSolver:
         finished: list[int] = []
 
         def run_chunk(first: int) -> None:
-            rows = slice(first, first + chunk)
-            part = Rows(
-                np.require(whole.observed[rows], np.int32, "CW"),
-                *(each[rows] for each in whole[1:-1]),
-                _NO_FLOATS if counts is None else counts[first // chunk % len(counts)],
-            )
+            part = whole.part(slice(first, first + chunk))
+            part = part if counts is None else part._replace(counts=counts[first // chunk % len(counts)])
             try:
                 space = spare.pop()
             except IndexError:
@@ -199,7 +195,7 @@ class RowSolver:
         self._answer_in(semiring, wiring, task, space, rows, time)
         lost = np.flatnonzero(np.isnan(rows.totals))
         if len(lost):
-            again = Rows(*(each[lost] if len(each) else each for each in rows[:-1]), rows.counts)
+            again = rows.part(lost)
             self._answer_in(LOG_SUM_PRODUCT, wiring, task, space, again, time)
             rows.totals[lost], rows.beliefs[lost], rows.choices[lost] = again.totals, again.beliefs, again.choices
 

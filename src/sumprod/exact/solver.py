@@ -33,8 +33,8 @@ from sumprod.runtime import progress
 _PLANNING_TIME, _VARIABLE_TIME, _ENTRY_TIME = 80_000.0, 900.0, 3.0
 # A clique's cell takes part in about this many multiplications.
 _PASSES = 4.0
-# Estimated nanoseconds for a leaf of a tree in one lane of a batch.
-_LEAF_TIME = 12.0
+# Estimated nanoseconds for a cell and for a leaf in one lane of a batch, and to set up a run over rows.
+_LANE_CELL_TIME, _LANE_LEAF_TIME, _ROWS_TIME = 1.2, 8.0, 200_000.0
 _MOST_COMPRESSED_CELLS, _COMPRESSION_TIME, _EXPECTED_RUNS = 1 << 22, 1.0, 30
 
 ALL = slice(None)
@@ -74,19 +74,24 @@ class Solver:
 
     def by_rows(self, findings: Findings, request: Request, shares: bool = True) -> Solved | None:
         """Answer a batch row by row, unless another route is quicker. `shares` is whether one plan could serve all."""
-        if len(findings.observed) < LEAST_ROWS or len(findings.weighed):
+        cases = len(findings.observed)
+        if cases < LEAST_ROWS or len(findings.weighed):
             return None
-        other_time = math.inf
-        if shares:
+        other_time = self._time_a_lane(findings, request) if shares else math.inf
+        if request.weights is not None:
+            other_time += _ENTRY_TIME * float(self.tables.lengths[self.tables.table_of].sum())
+        return None if cases * other_time < _ROWS_TIME else self._rows.solve(findings.observed, request, other_time)
+
+    def _time_a_lane(self, findings: Findings, request: Request) -> float:
+        """The estimated time of a case under the plan that a batch would share."""
+        fit: Fit | None = self.planner.whole
+        if not self._general_is_quick(request.prunes):
             sample = findings._replace(observed=rehearsed(findings.observed))
             fit = self.fit(SUM_PRODUCT, sample, Question(request.targets), request.prunes)
-            if fit is not None:
-                leaves = np.count_nonzero(fit.graph.sizes) + len(fit.graph.factors)
-                other_time = self.planner.ordering(fit, runs=0).cells * _PASSES * DENSE_TIME + _LEAF_TIME * leaves
-                other_time += self._planning_time / len(findings.observed)
-            if request.weights is not None:
-                other_time += _ENTRY_TIME * float(self.tables.lengths[self.tables.table_of].sum())
-        return self._rows.solve(findings.observed, request, other_time)
+        if fit is None:
+            return math.inf
+        leaves = np.count_nonzero(fit.graph.sizes) + len(fit.graph.factors)
+        return float(_LANE_CELL_TIME * self.planner.ordering(fit, runs=0).cells + _LANE_LEAF_TIME * leaves)
 
     def usable(self, semiring: Semiring) -> Semiring:
         """The semiring itself, or its log form if the model's tables span too much for it."""
@@ -101,13 +106,16 @@ class Solver:
         """The longest run of a general plan that beats fitting one. Pruning helps a fitted plan more."""
         return 0.8 * self._planning_time + _PLANNING_TIME if prunes else 1.5 * self._planning_time
 
+    def _general_is_quick(self, prunes: bool) -> bool:
+        graph = self.planner.whole.graph
+        budget = self._budget(prunes) - DENSE_STEP_TIME * (len(graph.sizes) + len(graph.factors))
+        return budget >= 0 and self.planner.general_ordering.cells * _PASSES * DENSE_TIME <= budget
+
     def general_blueprint(self, trace: bool, prunes: bool) -> Blueprint | None:
         """The general plan, if it fits and running it costs little more than planning would."""
-        planner, graph = self.planner, self.planner.whole.graph
-        budget = self._budget(prunes) - DENSE_STEP_TIME * (len(graph.sizes) + len(graph.factors))
-        if budget < 0 or planner.general_ordering.cells * _PASSES * DENSE_TIME > budget:
+        if not self._general_is_quick(prunes):
             return None
-        blueprint = with_shared_constants(planner.general(trace), self.tables)
+        blueprint = with_shared_constants(self.planner.general(trace), self.tables)
         return blueprint if blueprint.memory <= self._max_memory else None
 
     def general(self, semiring: Semiring, trace: bool, prunes: bool, cases: int = 1) -> Runner | None:

@@ -64,6 +64,12 @@ class Rows(NamedTuple):
     choices: Ints  # The targets' best states.
     counts: Floats  # Each entry's belief, summed over rows by their weights.
 
+    def part(self, rows: slice | Ints) -> "Rows":
+        """Some rows, with the same counts, in the one layout that the kernel is compiled for."""
+        observed = np.require(self.observed[rows], np.int32, ["C", "W"])
+        weights = self.weights[rows] if len(self.weights) else self.weights
+        return Rows(observed, weights, self.totals[rows], self.beliefs[rows], self.choices[rows], self.counts)
+
 
 class Space(NamedTuple):
     states: Ints  # (variables, lanes)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +15,12 @@ from sumprod.factors.tables import Tables
 from sumprod.frames.encoding import encode
 from sumprod.inference import infer
 from sumprod.learn.counting import count
+from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.engine import Engine
 from sumprod.model.evidence import UNOBSERVED, Evidence, Findings
 from sumprod.model.expansion import ExpandedEngine
 from sumprod.model.graphs import Graph
-from sumprod.model.groups import MOST_BUILT_CELLS, FactorGroup
+from sumprod.model.groups import MOST_BUILT_CELLS, FactorGroup, GroupMember, RaggedGroup
 from sumprod.model.results import reported
 from sumprod.model.variables import Selection
 
@@ -48,7 +49,7 @@ class Cases(NamedTuple):
         if len(firsts) > 0.9 * len(kinds) or not np.array_equal(self.observed[firsts][kinds], self.observed):
             return self
         order = firsts.argsort()
-        return self.part(firsts[order])._replace(weights=np.bincount(kinds, self.weights)[order])
+        return self.part(firsts[order])._replace(weights=np.bincount(kinds, self.weights)[order].astype(np.float64))
 
     def counts(self, group: FactorGroup, sizes: Ints, tables: int) -> Floats:
         """Count the cases in which a factor's whole scope is seen, for one table each or one that all share."""
@@ -95,9 +96,8 @@ def read_cases(model: Graph, data: Any, hidden: Selection, **reading: Any) -> tu
 
 def held_tables(model: Graph, fixed: Any) -> dict[int, Flags]:
     """Which tables of each group are not to be fitted, for the groups that `fixed` names."""
-    is_many = isinstance(fixed, list | set | frozenset | np.ndarray) or type(fixed) is tuple
     held: dict[int, Flags] = {}
-    for factor in fixed if is_many else [fixed]:
+    for factor in _listed(model, fixed):
         group, row = model.locate(factor)
         if group.stated is None:
             name = model.variables[group.scopes[row or 0, -1]]
@@ -108,6 +108,18 @@ def held_tables(model: Graph, fixed: Any) -> dict[int, Flags]:
         if not rows.all() and (group.kind is not None or table_count(group) < len(group)):
             raise QueryError(f"{group} share a table or a kind, so either all or none of them must be held fixed.")
     return held
+
+
+def _listed(model: Graph, factors: Any) -> Iterator[Any]:
+    if isinstance(factors, RaggedGroup):
+        yield from factors.groups
+    elif isinstance(factors, str) and isinstance(model, BayesianNetwork) and factors in model.variables.blocks:
+        yield from model.variables.select(factors).ravel().tolist()
+    elif isinstance(factors, Iterable) and not isinstance(factors, str | GroupMember):
+        for each in factors:
+            yield from _listed(model, each)
+    elif factors is not None:
+        yield factors
 
 
 def table_count(group: FactorGroup) -> int:

@@ -64,7 +64,7 @@ def fit(
     pseudocount: float | Mapping[Any, Any] = 0.0,
     equivalent_sample_size: float = 0.0,
     weights: Any = None,
-    fixed: Selection = (),
+    fixed: Any = (),
     hidden: Selection = (),
     restarts: int | None = None,
     seed: Any = 0,
@@ -80,9 +80,7 @@ def fit(
     options.generator(seed)
     options.optional_count("restarts", restarts, 1)
     whole = _with_every_family(net)
-    held = held_tables(
-        whole, whole.variables.select(fixed, ordered=False).ravel().tolist() if _by_name(fixed) else fixed
-    )
+    held = held_tables(whole, fixed)
     work, families, unfolded = _families(whole, held, pseudocount, equivalent_sample_size)
     cases, is_hidden = read_cases(net, data, hidden, weights=weights, columns=columns, blanks=blanks, unknown=unknown)
     observations, engine_options = float(cases.weights.sum()), {"max_memory": max_memory}
@@ -121,10 +119,6 @@ def log_likelihood(
     return row_logs(
         infer(net, max_memory=max_memory), data, 0.0, hidden, columns=columns, blanks=blanks, unknown=unknown
     )
-
-
-def _by_name(fixed: Any) -> bool:
-    return not any(isinstance(each, FactorGroup) for each in (fixed if isinstance(fixed, list | tuple) else [fixed]))
 
 
 def _with_every_family(net: BayesianNetwork) -> BayesianNetwork:
@@ -251,7 +245,8 @@ class _Search:
         return likelihood + _log_prior(self._families, tables), better
 
     def _start(self, family: _Family, random: "np.random.Generator") -> Floats:
-        given, shape, hidden_axes = family.given, family.prior.shape, self._is_hidden[family.group.scopes].any(axis=0)
+        given, shape = family.given, family.prior.shape
+        hidden_axes = np.asarray(self._is_hidden[family.group.scopes].any(axis=0))
         # Tables that treat all the states of a hidden parent alike are a point that EM cannot leave.
         is_usable = given is not None and all(
             np.ptp(given, axis=1 + axis).any() for axis in np.flatnonzero(hidden_axes[:-1]).tolist()
@@ -260,9 +255,9 @@ class _Search:
             assert given is not None
             has_zero = (given == 0).any(axis=-1, keepdims=True) & family.free_rows
             return np.where(has_zero, (1 - _OPENING) * given + _OPENING / shape[-1], given)
-        unbiased = family._replace(prior=np.zeros(shape))
         if self._is_first and not hidden_axes.any():
             counts = self._cases.counts(family.group, self._net.variables.counts, shape[0])
             return family.best(counts + self._cases.weights.mean())
-        # Equal shares for a hidden child keep any of its states from dying at once.
-        return unbiased.best(random.exponential(size=shape) + (1.0 if hidden_axes[-1] else 0.1))
+        # More even shares for a hidden child keep any of its states from dying at once.
+        shares = random.exponential(size=shape) + (1.0 if hidden_axes[-1] else 0.1)
+        return family._replace(prior=np.zeros(shape)).best(shares)
