@@ -4,39 +4,42 @@ import numpy as np
 
 from sumprod.algebra.arrays import Flags, Floats, Ints
 from sumprod.chains.kalman.covariances import FILTER, PREDICT, SMOOTH, Trace, of_step
-from sumprod.chains.kalman.rows import Form, at, copy
+from sumprod.chains.kalman.rows import VECTOR, Form, at, copy
 from sumprod.runtime import allocating_kernel, inline, wide
+from sumprod.runtime.vectors import Vector, load, spread, store
 
 # The length of a row of lanes. It is no power of two, so that rows do not compete for places in the cache.
 LANES = 72
 
 
 @inline
-def _combine(
-    target: Floats, to: int, factors: Floats, start: int, stride: int, source: Floats, size: int, lanes: int
-) -> None:
-    """Add a combination of the rows of `source` to one row of `target`."""
-    for lane in range(lanes):
-        total = target[at(to + lane)]
-        for row in range(size):
-            total += factors[at(start + row * stride)] * source[at(row * LANES + lane)]
-        target[at(to + lane)] = total
+def _move(form: Form, mean: Floats, offsets: Floats, transition: Floats, before: Floats, size: int, lane: int) -> None:
+    """mean = transition @ mean, and offsets = 0, in one vector of lanes."""
+    for row in range(size):
+        store(before, row * VECTOR, load(form, mean, row * LANES + lane))
+    for row in range(size):
+        total = transition[at(row * size)] * load(form, before, 0)
+        for inner in range(1, size):
+            total += transition[at(row * size + inner)] * load(form, before, inner * VECTOR)
+        store(mean, row * LANES + lane, total)
+        store(offsets, row * LANES + lane, spread(form, 0.0))
 
 
 @inline
-def _distribute(target: Floats, factors: Floats, start: int, source: Floats, size: int, lanes: int) -> None:
-    """Add a multiple of one row to each row of `target`."""
-    for lane in range(lanes):
-        value = source[at(lane)]
-        for row in range(size):
-            target[at(row * LANES + lane)] += factors[at(start + row)] * value
+def _correct(form: Form, target: Floats, gains: Floats, start: int, error: Vector, size: int, lane: int) -> None:
+    """target += gains * error, in one vector of lanes."""
+    for row in range(size):
+        store(target, row * LANES + lane, load(form, target, row * LANES + lane) + gains[at(start + row)] * error)
 
 
 @inline
-def _scatter(means: Floats, starts: Ints, step: int, source: Floats) -> None:
+def _scatter(means: Floats, starts: Ints, step: int, source: Floats, size: int) -> None:
     for lane in range(len(starts)):
-        for row in range(means.shape[1]):
-            means[at(starts[lane] + step), at(row)] = source[at(row * LANES + lane)]
+        target = means[at(starts[lane] + step)]
+        # The padded size is a constant, so this unrolls.
+        for row in range(size):
+            if row < len(target):
+                target[at(row)] = source[at(row * LANES + lane)]
 
 
 @allocating_kernel
@@ -64,50 +67,52 @@ def filter_means(
     """
     size = form.size if form.size else trace.weights.shape[1]
     (states, lanes), readings, zero = carried.shape, values.shape[1], wide(0)
-    mean, moved, offsets = np.zeros(size * LANES), np.zeros(size * LANES), np.zeros(size * LANES)
-    unmixed, error, transition = np.zeros(readings * LANES), np.zeros(LANES), np.zeros(size * size)
+    mean, offsets, before = np.zeros(size * LANES), np.zeros(size * LANES), np.zeros(size * VECTOR)
+    unmixed, transition = np.zeros(readings * LANES), np.zeros(size * size)
+    latest, sums = np.zeros(LANES), np.zeros(LANES)
+    # Lanes past the last series hold zeros throughout.
+    vectors = (lanes + VECTOR - 1) // VECTOR
     for row in range(states):
         copy(mean, row * LANES, carried[row], zero, lanes)
     for done in range(len(trace.slots)):
         step, slot = first + done, trace.slots[done]
+        for lane in range(lanes):
+            for reading in range(readings):
+                unmixed[at(reading * LANES + lane)] = values[at(starts[lane] + step), at(reading)]
         if step > 0:
             if len(transitions) > 1 or done == 0 or step == 1:
                 for row in range(states):
                     copy(transition, row * size, transitions[of_step(transitions, step - 1), row], zero, states)
-            for lane in range(lanes):
-                for row in range(size):
-                    moved[at(row * LANES + lane)] = mean[at(row * LANES + lane)]
-                    mean[at(row * LANES + lane)] = offsets[at(row * LANES + lane)] = 0.0
+            for vector in range(vectors):
+                _move(form, mean, offsets, transition, before, size, vector * VECTOR)
             for lane in range(lanes if len(pushes) else 0):
                 for row in range(states):
-                    mean[at(row * LANES + lane)] = pushes[starts[lane] + step - 1, row]
-            for row in range(states):
-                _combine(mean, row * LANES, transition, row * size, wide(1), moved, size, lanes)
+                    mean[at(row * LANES + lane)] += pushes[starts[lane] + step - 1, row]
         if purpose == PREDICT:
-            _scatter(means, starts, step, mean)
+            _scatter(means, starts, step, mean, size)
         mixing, directions, gains = trace.mixing[slot], trace.directions[slot], trace.gains[slot]
         for reading in range(readings):
             if not seen[at(step), at(reading)]:
+                for vector in range(vectors):
+                    store(unmixed, reading * LANES + vector * VECTOR, spread(form, 0.0))
                 continue
-            for lane in range(lanes):
-                error[at(lane)] = values[at(starts[lane] + step), at(reading)]
-            for earlier in range(reading):
-                slope = mixing[at(earlier * readings + reading)]
-                for lane in range(lanes if slope != 0 else 0):
-                    error[at(lane)] -= slope * unmixed[at(earlier * LANES + lane)]
             variance = trace.variances[slot, reading]
             precision = 1 / variance if variance > 0 else 0.0
-            for lane in range(lanes):
-                left = unmixed[at(reading * LANES + lane)] = error[at(lane)]
+            for vector in range(vectors):
+                lane = vector * VECTOR
+                error = load(form, unmixed, reading * LANES + lane)
+                for earlier in range(reading):
+                    error -= mixing[at(earlier * readings + reading)] * load(form, unmixed, earlier * LANES + lane)
+                store(unmixed, reading * LANES + lane, error)
                 for row in range(size):
-                    left -= directions[at(reading * size + row)] * mean[at(row * LANES + lane)]
-                error[at(lane)] = left
-                squares[at(lane)] += left * precision * left
-            _distribute(mean, gains, 2 * size * reading, error, size, lanes)
-            if purpose == SMOOTH:
-                _distribute(offsets, gains, 2 * size * reading + size, error, size, lanes)
+                    error -= directions[at(reading * size + row)] * load(form, mean, row * LANES + lane)
+                store(latest, lane, error)
+                store(sums, lane, load(form, sums, lane) + error * precision * error)
+                _correct(form, mean, gains, 2 * size * reading, error, size, lane)
+                if purpose == SMOOTH:
+                    _correct(form, offsets, gains, 2 * size * reading + size, error, size, lane)
             for lane in range(lanes if len(errors) else 0):
-                errors[starts[lane] + step, reading] = error[lane]
+                errors[starts[lane] + step, reading] = latest[lane]
         if purpose == SMOOTH:
             kept = trail[done]
             for row in range(size):
@@ -115,9 +120,11 @@ def filter_means(
                     kept[at(row * lanes + lane)] = mean[at(row * LANES + lane)]
                     kept[at((size + row) * lanes + lane)] = offsets[at(row * LANES + lane)]
         elif purpose == FILTER and len(means):
-            _scatter(means, starts, step, mean)
+            _scatter(means, starts, step, mean, size)
     for row in range(states):
         copy(carried[row], zero, mean, row * LANES, lanes)
+    for lane in range(lanes):
+        squares[lane] += sums[lane]
 
 
 @allocating_kernel
@@ -142,7 +149,7 @@ def smooth_means(
                     state += loadings[at(row * size + place)] * sources[at(row * LANES + lane)]
                     source += links[at(row * size + place)] * sources[at(row * LANES + lane)]
                 mean[at(place * LANES + lane)], earlier[at(place * LANES + lane)] = state, source
-        _scatter(means, starts, first + done, mean)
+        _scatter(means, starts, first + done, mean, size)
         for lane in range(lanes):
             for row in range(size):
                 sources[at(row * LANES + lane)] = earlier[at(row * LANES + lane)]

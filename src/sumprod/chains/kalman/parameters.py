@@ -58,7 +58,7 @@ def free_entries(model: StateSpace, fixed: Any, diagonal: Any) -> dict[str, Flag
 def _free_factor(name: str, cov: Floats, entries: Flags) -> Flags:
     varies = (cov.diagonal() > 0) & np.isfinite(cov.diagonal())
     entries = entries & varies & varies[:, None]
-    moves = entries.any(axis=0) | entries.any(axis=1)
+    moves = np.asarray(entries.any(axis=0) | entries.any(axis=1))
     is_blocks = np.array_equal(entries, entries.T) and np.array_equal(entries @ entries, entries)
     if not is_blocks or cov[(moves | moves[:, None]) & ~entries].any():
         raise QueryError(
@@ -155,7 +155,7 @@ class Chart:
     def model_at(self, point: Floats) -> StateSpace:
         changes = self._moved(point)
         for name in changes.keys() & COVARIANCES:
-            moves = self.free[name].any(axis=1)
+            moves = np.asarray(self.free[name].any(axis=1))
             changes[name] = np.where(moves & moves[:, None], changes[name] @ changes[name].T, getattr(self.model, name))
         return self.model.replace(**changes)
 

@@ -17,9 +17,17 @@ from sumprod.model.results import Report
 
 
 def _answer(
-    series: Series, swept: Swept, report: Report, make: Callable[[slice, Any, float], Estimates], **whole: Floats
+    series: Series,
+    swept: Swept,
+    report: Report,
+    make: Callable[[slice, Any, float], Estimates],
+    kept: Ints,
+    **whole: Floats,
 ) -> Any:
-    """The result of the one series or of the batch, from `make(its rows, what its group found, log-likelihood)`."""
+    """The result of the one series or of the batch, from `make(its rows, what its group found, log-likelihood)`.
+
+    `kept` is where each series' result would start, were they laid end to end.
+    """
     group_of = np.empty(len(swept.log_likelihoods), np.int64)
     for number, members in enumerate(swept.groups):
         group_of[members] = number
@@ -28,7 +36,7 @@ def _answer(
         rows = slice(*series.starts[member : member + 2])
         return make(rows, swept.found[group_of[member]], swept.log_likelihoods[member])
 
-    return Batch(pick, series.starts, swept.log_likelihoods, report, **whole) if series.batched else pick(0)
+    return Batch(pick, kept, swept.log_likelihoods, report, **whole) if series.batched else pick(0)
 
 
 def states(system: System, series: Series, purpose: int) -> Any:
@@ -42,7 +50,12 @@ def states(system: System, series: Series, purpose: int) -> Any:
             whole["cov"] = np.broadcast_to(covs, (count, *covs.shape))
             whole["variance"] = whole["cov"].diagonal(0, 2, 3)
     return _answer(
-        series, swept, report, lambda rows, covs, total: Estimates(swept.means[rows], covs, total, report), **whole
+        series,
+        swept,
+        report,
+        lambda rows, covs, total: Estimates(swept.means[rows], covs, total, report),
+        series.starts,
+        **whole,
     )
 
 
@@ -82,13 +95,8 @@ def predictions(system: System, series: Series, last: int | None = None) -> Any:
     def make(rows: slice, covs: tuple[Floats, Floats], total: float) -> Prediction:
         return Prediction(tail(expected[rows]), covs[1], Estimates(tail(swept.means[rows]), covs[0], total, FILTERED))
 
-    if last is not None:
-        series_of_tails = np.arange(len(series.starts)) * last
-        found = _answer(series, swept, FILTERED, make)
-        return (
-            Batch(found[:].__getitem__, series_of_tails, swept.log_likelihoods, FILTERED) if series.batched else found
-        )
-    return _answer(series, swept, FILTERED, make)
+    kept = series.starts if last is None else np.arange(len(series.starts)) * last
+    return _answer(series, swept, FILTERED, make, kept)
 
 
 def innovations(system: System, series: Series) -> Any:
@@ -101,7 +109,7 @@ def innovations(system: System, series: Series) -> Any:
             errors[rows], covs, swept.errors[rows] / np.sqrt(np.where(variances > 0, variances, np.nan)), total
         )
 
-    return _answer(series, swept, FILTERED, make)
+    return _answer(series, swept, FILTERED, make, series.starts)
 
 
 def paths(system: System, series: Series, count: int, random: np.random.Generator) -> list[Floats]:

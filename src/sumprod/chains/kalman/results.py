@@ -5,9 +5,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints, frozen
+from sumprod.algebra.arrays import Floats, Ints, frozen, runs
 from sumprod.model.continuous import Gaussian, sealed
-from sumprod.model.display import Displayed
+from sumprod.model.display import Displayed, data_frame
 from sumprod.model.results import Report
 
 FILTERED, SMOOTHED = Report("Kalman filter", True), Report("Kalman smoother", True)
@@ -140,6 +140,19 @@ class Batch(Displayed, Generic[One]):
         """The lower and upper ends of the central interval that holds each entry with this probability."""
         ends = [one.interval(probability) for one in self[:]]
         return self._joined([lower for lower, _ in ends]), self._joined([upper for _, upper in ends])
+
+    def to_frame(self, backend: str | None = None) -> Any:
+        """A data frame with a row for each series, step and component: its mean and its sd."""
+        lengths, each = np.diff(self._starts), self[:]
+        width = each[0].shape[1] if each else 0
+        columns = {
+            "series": np.repeat(np.arange(len(self)), lengths * width),
+            "step": np.repeat(runs(0 * lengths, lengths), width),
+            "component": np.tile(np.arange(width), lengths.sum()),
+        }
+        for name in ("mean", "sd"):
+            columns[name] = np.concatenate([[], *(getattr(one, name).ravel() for one in each)])
+        return data_frame(columns, backend)
 
     def _each(self, name: str) -> Any:
         if name not in self._whole:
