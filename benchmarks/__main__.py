@@ -28,6 +28,7 @@ JOBS = {
     "ldpc": "codes.decoding",
     "ldpc-curves": "codes.curves",
     "images": "images.images",
+    "images-large": "images.large",
     "hmm": "hmm.passes",
     "crf": "crf.training",
     "kalman": "kalman.passes",
@@ -35,6 +36,11 @@ JOBS = {
     "skill": "variational.skill",
     "mixture": "variational.mixture",
     "recommender": "variational.recommender",
+    "torch-crf": "torch_inference.crf",
+    "torch-fixed-point": "torch_inference.fixed_point",
+    "torch-layers": "torch_layers.layers",
+    "lab": "lab.responses",
+    "workers": "workers.scaling",
 }
 
 chosen = sys.argv[1:] or list(JOBS)

@@ -84,6 +84,8 @@ _MODULES = {
     "explain": "explain",
     "images": "apps.images",
     "learn": "learn",
+    "nn": "nn",
+    "plot": "show.plots",
     "structure": "structure",
     "variational": "variational",
 }
@@ -97,6 +99,8 @@ _HOMES = {
     "Recommender": "apps.recommender",
     "Skill": "apps.skill",
     "StateSpace": "chains.kalman.model",
+    "csv_file": "frames.delimited",
+    "draw": "show.drawing",
     "to_bayesian_network": "conversion",
     "to_markov_network": "conversion",
 }

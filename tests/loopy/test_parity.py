@@ -85,3 +85,31 @@ def test_an_undecided_bit_is_no_success():
 def test_nan_is_refused_by_its_place():
     with pytest.raises(sp.EvidenceError, match="bit 2 in frame 1"):
         ParityDecoder(np.array([0, 3]), np.arange(3), 3).decode(np.array([[1, 1, 1], [1, 1, np.nan]]))
+
+
+def test_an_engine_decodes_its_graph_of_checks():
+    generator, graph = np.random.default_rng(3), sp.FactorGraph()
+    bits = graph.add_variables("bit", 7, 2)
+    graph.add_factors([[0, 1, 2], [2, 3], [3, 4, 5, 6]], sp.factors.Parity(odd=[True, False, True]))
+    graph.add_factor([0], log_table=[3, 4])
+    evidence = sp.Evidence().weigh(bits, generator.normal(size=(40, 7, 2)))
+    decoded, exact = sp.infer(graph, "bp").decode(evidence), sp.infer(graph)
+    words = sp.Evidence().observe(bits, decoded.assignment[bits]).weigh(bits, np.zeros((40, 7, 2)))
+    assert decoded.report.converged.all()
+    assert np.isfinite(exact.log_z(words)).all()
+    best = exact.map(evidence)
+    assert (decoded.log_score <= best.log_score + 1e-9).all() and (best.log_score <= decoded.upper_bound + 1e-9).all()
+    agree = (decoded.assignment[bits] == best.assignment[bits]).all(axis=1)
+    assert agree.mean() > 0.8
+    np.testing.assert_allclose(decoded.log_score[agree], best.log_score[agree])
+
+
+def test_decoding_says_when_it_fails_or_cannot_be_done():
+    graph = sp.FactorGraph()
+    bits = graph.add_variables("bit", 2, 2)
+    graph.add_factor(bits, sp.factors.Parity())
+    with pytest.warns(sp.ConvergenceWarning):
+        assert sp.infer(graph, "bp").decode({"bit[0]": 0, "bit[1]": 1}).log_score == -np.inf
+    graph.add_factor(bits, table=np.ones((2, 2)))
+    with pytest.raises(sp.QueryError, match="parity checks"):
+        sp.infer(graph, "bp").decode()

@@ -22,6 +22,8 @@ COMMANDS = {
     "learn": "learning.learn",
     "ldpc": "codes.ldpc",
     "denoise": "denoising.denoise",
+    "draw": "drawing.draw",
+    "lab": "serving.lab",
     "info": "models.info",
     "convert": "models.convert",
 }

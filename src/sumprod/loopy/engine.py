@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -22,14 +22,13 @@ from sumprod.model.engine import Answer, Engine, OnError
 from sumprod.model.evidence import EvidenceLike, Findings
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import FactorGroup
-from sumprod.model.options import choice, fraction, optional_count
+from sumprod.model.options import checked_precision, choice, fraction, optional_count
 from sumprod.model.results import Layout, Posterior, Report
 from sumprod.model.variables import Selection
 
 SCHEDULES = ("parallel", "sequential")
 # By default a case may take this many estimated nanoseconds, within these numbers of sweeps.
 _DEFAULT_TIME, _LEAST_SWEEPS, _MOST_SWEEPS = 2e10, 1000, 1_000_000
-_CELL_TIME, _TASK_TIME = 1.5, 600.0
 _PATIENCE, _DAMPING = 100, 0.5
 # A sequential sweep works a factor out once for each of its variables, which is slow for wider ones than these.
 _WIDEST_SEQUENTIAL, _WIDEST_IN_ONE_ROUND = 12, 100
@@ -68,7 +67,7 @@ class LoopyEngine(Engine):
         max_memory: float | str | None = None,
     ) -> None:
         super().__init__(model, max_memory=max_memory)
-        self._precision = choice("precision", getattr(precision, "__name__", str(precision)), tuple(DEFAULT_TOLERANCES))
+        self._precision = checked_precision(precision)
         self._schedule = None if schedule is None else choice("schedule", schedule, SCHEDULES)
         self._order = None if order is None else checked_order(order, self._model.variables)
         if self._schedule == "parallel" and order is not None:
@@ -113,13 +112,15 @@ class LoopyEngine(Engine):
 
     def _recipe(self, rule: Rule) -> Recipe:
         problem = self._problem(rule)
-        rungs, sweeps = self._rungs(problem, rule), min(self._max_iterations or _LEAST_SWEEPS, 1 << 61)
-        reweighted = self._reweights and rule == "sum"
-        if self._tolerance and not self._max_iterations:
-            layout = problem.structure.layout(rungs[0].schedule, 1, rule != "mean", reweighted)
-            time = _CELL_TIME * layout.cost + _TASK_TIME * len(layout.program.tasks) + 1
-            sweeps = int(min(max(_DEFAULT_TIME / time, _LEAST_SWEEPS), _MOST_SWEEPS))
+        rungs, reweighted = self._rungs(problem, rule), self._reweights and rule == "sum"
+        layout = problem.structure.layout
+        sweeps = self._most_sweeps(lambda: layout(rungs[0].schedule, 1, rule != "mean", reweighted).sweep_time)
         return Recipe(rule, rungs, sweeps, self._tolerance, self._precision, reweighted)
+
+    def _most_sweeps(self, sweep_time: Callable[[], float]) -> int:
+        if self._max_iterations or not self._tolerance:
+            return min(self._max_iterations or _LEAST_SWEEPS, 1 << 61)
+        return int(min(max(_DEFAULT_TIME / (sweep_time() + 1), _LEAST_SWEEPS), _MOST_SWEEPS))
 
     def _rungs(self, problem: Problem, rule: Rule) -> tuple[Rung, ...]:
         """What the user asked for, or else plain sweeps, then damped ones, then the double loop."""

@@ -142,16 +142,13 @@ class Potentials:
                 self.parameter_count + each.logs.size,
             )
         starts = self.variables.state_starts
-        cells, logs = [np.empty(0, np.int64)], [np.empty(0)]
+        # Factors over one variable count from the start, and send no messages.
+        self.log_prior = np.zeros(starts[-1])
         for group in groups:
             if group.scopes.shape[1] == 0:
                 self.log_scale += float(np.sum(model.log_table(group)))
             elif group.scopes.shape[1] == 1:
-                table = model.log_table(group)
-                cells.append((starts[group.scopes] + np.arange(table.shape[-1])).ravel())
-                logs.append(table.ravel())
-        # Factors over one variable count from the start, and send no messages.
-        self.log_prior = np.bincount(np.concatenate(cells), np.concatenate(logs), starts[-1]).astype(float)
+                _add_rows(self.log_prior, starts[group.scopes[:, 0]], model.log_table(group))
 
     def parameters(self, family: int) -> Parameters:
         """Made anew each time, since on a large model a further copy of the tables is much of the memory."""
@@ -169,6 +166,15 @@ class Potentials:
             seen, states = findings.observed.repeat(counts, axis=1), np.arange(starts[-1]) - starts[:-1].repeat(counts)
             logs[(seen != UNOBSERVED) & (seen != states)] = -math.inf
         return logs
+
+
+def _add_rows(cells: Floats, firsts: Ints, rows: Floats) -> None:
+    """Add a row from each first cell. Rows that lie end to end, as a picture's do, need no indices."""
+    length = rows.shape[-1]
+    if len(firsts) and (np.diff(firsts) == length).all():
+        cells[firsts[0] : firsts[-1] + length].reshape(-1, length)[:] += rows
+    else:
+        np.add.at(cells, (firsts[:, np.newaxis] + np.arange(length)).ravel(), rows.ravel())
 
 
 def _parameters(family: Family, forms: list[Form]) -> Parameters:

@@ -34,6 +34,8 @@ RUN = np.dtype([("start", np.int64), ("stop", np.int64), ("slots", np.int64), ("
 _BLOCK_BYTES, _LEAST_LANES, _MOST_LANES = 96_000, 8, 512
 # A shared table with weights is repeated for each factor, unless that would take more cells than this.
 MOST_REPEATED = 100_000
+# Estimated nanoseconds.
+_CELL_TIME, _TASK_TIME = 1.5, 600.0
 
 
 class Program(NamedTuple):
@@ -246,6 +248,7 @@ class Layout:
         collecting = by_stage(2 * entries, "collects") + 2 * self.cases * slots
         self.phase_costs = np.stack([by_stage(sending, "sends"), collecting], axis=1).ravel()
         self.cost = float(self.phase_costs.sum()) + 20 * len(tasks)
+        self.sweep_time = _CELL_TIME * self.cost + _TASK_TIME * len(tasks)
         # Each thread reads every task that reaches into its slots, so sharing needs tasks that are local.
         spans = by_stage(tasks["high"].astype(np.int64) - tasks["low"], "collects")
         is_local = 4 * spans <= slots * (stages["collects_stop"] - stages["collects"])

@@ -12,6 +12,8 @@ from sumprod.loopy.arithmetic import Rule, arithmetic
 from sumprod.loopy.decoding import decode, repaired, score_bound
 from sumprod.loopy.engine import LoopyEngine
 from sumprod.loopy.ladder import Recipe, Solution, cold_start
+from sumprod.loopy.parity import ParityDecoder
+from sumprod.loopy.parity.graphs import checks_hold, parity_checks
 from sumprod.loopy.problem import FROM_ROOTS
 from sumprod.loopy.run import Run, Tuning
 from sumprod.loopy.steps import Step
@@ -20,7 +22,7 @@ from sumprod.model.engine import Answer
 from sumprod.model.evidence import EvidenceLike, Findings
 from sumprod.model.graphs import Graph
 from sumprod.model.options import number
-from sumprod.model.results import Layout, Posterior
+from sumprod.model.results import Best, Layout, Posterior, Report
 from sumprod.model.variables import Selection
 
 
@@ -96,6 +98,50 @@ class PropagationEngine(LoopyEngine):
         if rule != "max" or warm_start is not None:
             raise QueryError(f"rule is {rule!r}. It must be 'sum', or 'max' with no warm_start.")
         return self._steps("max", self._one_case(evidence, "steps"), cold_start)
+
+    def decode(self, evidence: EvidenceLike = None, *, rule: str = "min-sum") -> Best:
+        """On a model of parity checks, pass messages only until the likeliest states satisfy every check.
+
+        This is much quicker than `map`, and a batch streams through the lanes. `report.converged` says for each case
+        whether the checks hold. The schedule is layered, unless the engine's is "parallel".
+
+        Parameters
+        ----------
+        rule
+            "min-sum", with the engine's `scale` and `offset`, or "sum-product".
+
+        Examples
+        --------
+        >>> import sumprod as sp
+        >>> graph = sp.FactorGraph()
+        >>> x = graph.add_variables("x", shape=3, states=2)
+        >>> _ = graph.add_factors([[0, 1], [1, 2]], sp.factors.Parity(odd=[True, False]))
+        >>> sp.infer(graph, "bp").decode({"x[0]": 1}).assignment[x].tolist()
+        [1, 0, 0]
+        """
+        if self._damping or self._order is not None:
+            raise QueryError("decode takes no damping or order. It goes through the checks as they were added.")
+        findings, (starts, members, is_odd) = self._encode(evidence), parity_checks(self._model)
+        cases, size = findings.observed.shape
+        self._reserve(48.0 * cases * size, f"the ratios of {cases:,} cases", "Ask for fewer at once.")
+        potentials = self._problem("max").potentials
+        logs = potentials.log_priors(findings).reshape(cases, size, 2)
+        is_impossible = (logs == -math.inf).all(axis=2).any(axis=1)
+        logs[is_impossible] = 0
+        schedule = "flooding" if self._schedule == "parallel" else "layered"
+        tuning = {"scale": self._scale, "offset": self._offset}
+        decoder = ParityDecoder(
+            starts, members, size, rule=rule, schedule=schedule, precision=self._precision, **tuning
+        )
+        syndromes = np.broadcast_to(is_odd, (cases, len(is_odd)))
+        decoded = decoder.decode(logs[..., 0] - logs[..., 1], syndromes, max_iterations=self._max_iterations or 50)
+        scores = np.where(decoded.bits, logs[..., 1], logs[..., 0]).sum(axis=1) + potentials.log_scale
+        scores[is_impossible | ~checks_hold(starts, members, is_odd, decoded)] = -math.inf
+        bounds = np.where(is_impossible, -math.inf, logs.max(axis=2).sum(axis=1) + potentials.log_scale)
+        report = Report(self.method, False, decoded.success, decoded.iterations, None, is_impossible, schedule)
+        answer = Answer(decoded.bits.astype(np.int32), scores, report)
+        report = self._checked(answer, findings, "raise")
+        return Best(self._assignment(answer.values, findings, (), report), scores, bounds)
 
     def _recipe(self, rule: Rule) -> Recipe:
         recipe = super()._recipe(rule)

@@ -6,22 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints
+from sumprod.algebra.arrays import Floats
 from sumprod.errors import QueryError
-from sumprod.loopy.arithmetic import Rule, arithmetic
-from sumprod.loopy.decoding import decode, repaired, score_bound
+from sumprod.loopy.arithmetic import Rule
+from sumprod.loopy.ascent import BlockDual, Dual, Standing, climb
+from sumprod.loopy.decoding import repaired
 from sumprod.loopy.engine import LoopyEngine, is_ambiguous, unambiguous_form
 from sumprod.loopy.moves import BlockMoves
-from sumprod.loopy.problem import FROM_ROOTS, ORDERED, Problem
-from sumprod.loopy.run import NEVER, Run, Tuning
+from sumprod.loopy.pairwise.dual import PairwiseDual
+from sumprod.loopy.pairwise.links import Pairs, bytes_as_pairs
+from sumprod.loopy.problem import Problem
+from sumprod.loopy.run import Run
 from sumprod.model.engine import Answer
 from sumprod.model.evidence import Findings
+from sumprod.model.graphs import Graph
 from sumprod.model.groups import Factor, FactorGroup
+from sumprod.model.options import fraction, number
 from sumprod.model.results import Report
-
-_MOST_ROUNDS_BETWEEN_CHECKS = 50
-# The ascent has stalled when a round closes less than this share of the gap.
-_LEAST_GAIN = 1e-4
+from sumprod.model.variables import Selection
 
 
 class ReweightedEngine(LoopyEngine):
@@ -29,7 +31,14 @@ class ReweightedEngine(LoopyEngine):
 
     `log_z` is an upper bound, whether or not the iteration converged. `map` ascends the dual of the linear
     relaxation along `order`, and improves its assignment by exact moves until the gap to the bound closes.
-    The options are those of "bp". `map` takes no schedule or damping, which would break its ascent.
+    The options are those of "bp", and two more. `map` takes no schedule or damping, which would break its ascent.
+
+    Parameters
+    ----------
+    gap
+        `map` stops once its score is within this share of the bound. The default is a tenth of the tolerance.
+    effort
+        Scales the work that `map` may spend on exact moves after the ascent. With 0 it makes none.
 
     Examples
     --------
@@ -48,6 +57,33 @@ class ReweightedEngine(LoopyEngine):
     method = "trw"
     bound = "upper"
     _reweights = True
+
+    def __init__(
+        self,
+        model: Graph,
+        *,
+        schedule: str | None = None,
+        order: Selection | None = None,
+        damping: float | None = None,
+        max_iterations: int | None = None,
+        tolerance: float | None = None,
+        precision: str = "float64",
+        gap: float | None = None,
+        effort: float = 1.0,
+        max_memory: float | str | None = None,
+    ) -> None:
+        super().__init__(
+            model,
+            schedule=schedule,
+            order=order,
+            damping=damping,
+            max_iterations=max_iterations,
+            tolerance=tolerance,
+            precision=precision,
+            max_memory=max_memory,
+        )
+        self._gap = 0.1 * self._tolerance if gap is None else fraction("gap", gap)
+        self._effort = number("effort", effort, 0, 1e6, "from 0 to 1,000,000")
 
     @classmethod
     def expands(cls, group: FactorGroup) -> bool:
@@ -77,84 +113,51 @@ class ReweightedEngine(LoopyEngine):
     def _map(self, findings: Findings) -> tuple[Answer, Floats]:
         if self._schedule == "parallel" or self._damping:
             raise QueryError("Under 'trw', map is a sequential ascent with no damping. 'bp' takes those options.")
-        problem, cases = self._problem("max"), len(findings.observed)
-        self._reserve(problem.bytes_shared() + 2 * problem.bytes_a_case(), "the messages")
-        ascents = [_Ascent(self, problem, findings.of_cases(slice(case, case + 1))).finish() for case in range(cases)]
-        states = np.array([each.states for each in ascents], np.int32).reshape(findings.observed.shape)
+        found = [self._best(findings.of_cases(slice(case, case + 1))) for case in range(len(findings.observed))]
+        states = np.array([each.states for each in found], np.int32).reshape(findings.observed.shape)
         scores, bounds, rounds, settled = (
-            np.array([getattr(each, name) for each in ascents], kind)
+            np.array([getattr(each, name) for each in found], kind)
             for name, kind in (("score", float), ("bound", float), ("rounds", int), ("is_settled", bool))
         )
         report = Report(self.method, False, settled, rounds, None, bounds == -math.inf, "dual ascent")
         return Answer(states, scores, report), bounds
 
+    def _best(self, findings: Findings) -> Standing:
+        """Ascend on one case, and then improve on its assignment while a gap remains."""
+        problem = self._problem("max")
+        log_prior = problem.potentials.log_priors(findings)[0]
+        dual = self._dual(problem, log_prior)
+        most_rounds = self._most_sweeps(lambda: dual.sweep_time)
+        standing = climb(dual, len(self._model.variables), most_rounds, self._gap, self._tolerance > 0)
+        states, score, bound = standing[:3]
+        if score == -math.inf < bound:
+            states, score, is_impossible = repaired(self._search, log_prior, states, dual.hints(states))
+            bound = -math.inf if is_impossible else bound
+        if score > -math.inf and self._effort and not Standing(states, score, bound).is_within(self._gap):
+            enough = bound - self._gap * max(abs(bound), 1)
+            states, score, is_optimal = self._moves.improve(findings, log_prior, states, enough, self._effort)
+            bound = score if is_optimal else bound
+        # Rounding must not leave the bound below a score that was reached.
+        standing = standing._replace(states=states, score=score, bound=max(bound, score))
+        is_settled = score > -math.inf and (standing.is_settled or standing.is_within(self._gap))
+        return standing._replace(is_settled=is_settled)
+
+    def _dual(self, problem: Problem, log_prior: Floats) -> Dual:
+        needed = bytes_as_pairs(problem)
+        if needed is not None and needed <= self.max_memory:
+            return PairwiseDual(problem, self._pairs, log_prior, self._precision)
+        self._reserve(problem.bytes_shared() + 2 * problem.bytes_a_case(), "the messages")
+        return BlockDual(problem, self._search.scorer, log_prior, self._precision)
+
     def _take_new_numbers(self) -> None:
         super()._take_new_numbers()
-        vars(self).pop("_moves", None)
+        for name in ("_moves", "_pairs"):
+            vars(self).pop(name, None)
 
     @functools.cached_property
     def _moves(self) -> BlockMoves:
         return BlockMoves(self._model, self.max_memory)
 
-
-class _Ascent:
-    """Sequential tree-reweighted max-product on one case.
-
-    Each variable in turn takes in its factors' messages, and hands an equal share of its belief to each factor that
-    the sweep has still to finish. No such step can raise the bound.
-    """
-
-    def __init__(self, engine: ReweightedEngine, problem: Problem, findings: Findings) -> None:
-        self.engine, self.findings, structure = engine, findings, problem.structure
-        # On a forest whole beliefs may be handed on, and one round is exact.
-        is_forest = structure.is_forest and structure.order is None
-        schedule = FROM_ROOTS if is_forest else ORDERED
-        firsts, lasts = structure.ends(schedule, last=False), structure.ends(schedule, last=True)
-        shares = np.maximum(
-            problem.degrees - np.minimum(structure.sum_at_variables(firsts), structure.sum_at_variables(lasts)), 1
-        )
-        self.parent_weights = firsts if is_forest else lasts
-        loaded = problem.loaded(schedule, 1, arithmetic("max", False, engine._precision))
-        self.run = Run(loaded, problem.potentials.log_priors(findings), Tuning(), None if is_forest else 1 / shares)
-        self.run.collect()
-        self.states: Ints = np.zeros(len(shares), np.int32)
-        self.score, self.bound, self.rounds, self.is_settled = -math.inf, math.inf, 0, False
-
-    def finish(self) -> "_Ascent":
-        engine, log_prior = self.engine, self.run.log_priors[0]
-        limit = engine._recipe("max").max_iterations
-        while self.rounds < limit and not (self.is_settled and engine._tolerance):
-            self._ascend(min(1 + self.rounds // 3, _MOST_ROUNDS_BETWEEN_CHECKS, limit - self.rounds))
-            if self.bound == -math.inf:
-                return self
-        self.states, self.score, is_impossible = repaired(
-            engine._search, log_prior, self.states, self.run.log_beliefs()[0]
-        )
-        if is_impossible:
-            self.bound = -math.inf
-        elif self.score > -math.inf and not self._is_closed():
-            self.states, self.score, is_optimal = engine._moves.improve(
-                self.findings, log_prior, self.states, self.bound
-            )
-            self.bound = self.score if is_optimal else self.bound
-        self.is_settled = self.score > -math.inf and (self.is_settled or self._is_closed())
-        # Rounding must not leave the bound below a score that was reached.
-        self.bound = max(self.bound, self.score)
-        del self.run
-        return self
-
-    def _ascend(self, rounds: int) -> None:
-        run, before = self.run, self.bound
-        run.advance(rounds, NEVER, measures=False)
-        self.rounds += rounds
-        with np.errstate(invalid="ignore"):
-            self.bound = min(before, float(score_bound(run, self.parent_weights)[0])) if run.is_running else -math.inf
-        states = decode(run)[0]
-        score = self.engine._search.scorer.log_score(run.log_priors[0], states)
-        if score >= self.score:
-            self.states, self.score = states, score
-        gap = self.bound - self.score if self.score > -math.inf else 1.0
-        self.is_settled = self._is_closed() or before - self.bound < _LEAST_GAIN * rounds * gap
-
-    def _is_closed(self) -> bool:
-        return self.bound - self.score <= 0.1 * self.engine._tolerance * max(abs(self.bound), 1)
+    @functools.cached_property
+    def _pairs(self) -> Pairs:
+        return Pairs(self._problem("max"))

@@ -51,8 +51,8 @@ def generator(seed: Any) -> "np.random.Generator":
 
 
 def keywords_of(function: Callable[..., Any]) -> list[str]:
-    """The names of the arguments that can be given only by keyword."""
-    return [name for name, each in inspect.signature(function).parameters.items() if each.kind is each.KEYWORD_ONLY]
+    """The names of the arguments that have defaults."""
+    return [name for name, each in inspect.signature(function).parameters.items() if each.default is not each.empty]
 
 
 def check_keywords(function: Callable[..., Any], given: Iterable[str], subject: str) -> None:
@@ -62,6 +62,6 @@ def check_keywords(function: Callable[..., Any], given: Iterable[str], subject: 
             raise QueryError(f"{subject} has no option {name!r}. Its options are {listing(keywords_of(function))}.")
 
 
-def precision(value: object) -> str:
+def checked_precision(value: object) -> str:
     """The name of a type of float, which may be given as NumPy's own."""
     return choice("precision", getattr(value, "__name__", str(value)), ("float64", "float32"))

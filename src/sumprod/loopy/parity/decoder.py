@@ -70,7 +70,7 @@ class ParityDecoder:
         self._widest = int(np.diff(self.checks.starts).max(initial=0))
         sums = options.choice("rule", rule, ("min-sum", "sum-product")) == "sum-product"
         layered = options.choice("schedule", schedule, ("layered", "flooding")) == "layered"
-        precision = options.precision(precision)
+        precision = options.checked_precision(precision)
         self._alone = parity_rule(sums, layered, 1, precision)
         self._side_by_side = parity_rule(sums, layered, _VECTOR_BYTES // np.dtype(precision).itemsize, precision)
         offset = options.number("offset", offset, 0, 1e30, "from 0 up")

@@ -1,0 +1,216 @@
+"""Denoising and inpainting, in which a label is a level of brightness."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from sumprod.algebra.arrays import Flags, Floats, Ints, frozen
+from sumprod.apps.images.grids import checked_picture, neighbours, reserve
+from sumprod.apps.images.labelling import FIXED, Labelling, Search, edges_of, grid_model, search_from
+from sumprod.errors import ModelError, QueryError
+from sumprod.factors.kinds import Kind
+from sumprod.factors.metrics import Potts, TruncatedLinear, TruncatedQuadratic
+from sumprod.model import options as checks
+from sumprod.model.graphs import FactorGraph
+
+_FLIPS, _BINARY_SMOOTHNESS = 0.1, 1.0
+_DENOISING_LEVELS, _INPAINTING_LEVELS = 64, 256
+# In deviations of the noise: the strength of the pull between neighbours, and the step that counts as an edge.
+_PULL, _EDGE = 0.6, 6.0
+# Inpainting expects neighbours to differ by about this share of the picture's range.
+_USUAL_STEP = 0.04
+
+
+class Restoration(Labelling):
+    """A `Labelling` whose labels are positions in `levels`. `picture` has those levels, in the input's own type."""
+
+    levels: Floats
+    picture: NDArray[Any]
+
+
+class _Smoothness(NamedTuple):
+    """Neighbours that differ by d in brightness cost `weight * min(abs(d), cap) ** power`."""
+
+    weight: float
+    cap: float
+    power: int
+
+    def cost(self, differences: Floats) -> Floats:
+        return self.weight * np.minimum(np.abs(differences), self.cap) ** self.power
+
+    def kind(self, levels: Floats) -> Kind:
+        step = np.ptp(levels) / (len(levels) - 1) if len(levels) > 1 else 1.0
+        truncated = TruncatedLinear if self.power == 1 else TruncatedQuadratic
+        return truncated(self.weight * step**self.power, min(self.cap / step, len(levels)) ** self.power)
+
+
+def denoise(
+    picture: ArrayLike,
+    *,
+    noise: float | None = None,
+    smoothness: float | None = None,
+    cap: float | None = None,
+    power: int = 1,
+    levels: int = _DENOISING_LEVELS,
+    **options: Any,
+) -> Restoration:
+    """Remove noise from a picture. Its channels, if it has any, are restored apart.
+
+    A picture with just two values is binary. A pixel then costs `log((1 - noise) / noise)` to flip, and neighbours
+    that differ cost `smoothness`. Otherwise a pixel that moves by d costs `d ** 2 / (2 * noise ** 2)`, and
+    neighbours that differ by d cost `smoothness * min(abs(d), cap) ** power`.
+
+    Parameters
+    ----------
+    noise
+        Binary: the share of pixels that were flipped, 0.1 by default. Grey: the noise's standard deviation, which
+        by default is estimated from the picture.
+    smoothness
+        Binary: 1 by default. Grey: `0.6 / noise ** power`.
+    cap
+        Grey: the difference past which an edge costs no more, `6 * noise` by default.
+    power
+        Grey: 1 or 2.
+    levels
+        Grey: the most values that the answer may have, evenly spaced over the picture's range.
+    **options
+        Those of `label`.
+
+    Examples
+    --------
+    >>> import sumprod as sp
+    >>> sp.images.denoise([[0, 0, 0, 9], [0, 9, 0, 9], [0, 0, 0, 9]]).picture.tolist()
+    [[0, 0, 0, 9], [0, 0, 0, 9], [0, 0, 0, 9]]
+    """
+    picture, search = checked_picture(picture, "The picture"), search_from(options)
+    everywhere, ends = np.ones(picture.shape, bool), np.array([picture.min(), picture.max()])
+    if not ((picture == ends[0]) | (picture == ends[1])).all():
+        noise = _estimated_noise(picture) if noise is None else _positive("noise", noise)
+        pairs = _smoothness(smoothness, cap, power, _PULL, noise, _EDGE * noise)
+        return _restore(picture, everywhere, _levels(picture, levels), noise, pairs, search)
+    flips = _FLIPS if noise is None else checks.number("noise", noise, math.ulp(0), 0.5, "above 0, up to 0.5")
+    weight = _BINARY_SMOOTHNESS if smoothness is None else _positive("smoothness", smoothness)
+    reserve(picture.shape, 2, search.max_memory)
+    flipped = np.stack([picture != ends[0], picture == ends[0]], axis=-1)
+    graph, pixels = grid_model(flipped * (math.log1p(-flips) - math.log(flips)), Potts(weight))
+    return _painted(Restoration(graph, pixels, search), ends.astype(float), picture)
+
+
+def inpaint(
+    picture: ArrayLike,
+    missing: ArrayLike | None = None,
+    *,
+    noise: float = 0.0,
+    smoothness: float | None = None,
+    cap: float | None = None,
+    power: int = 2,
+    levels: int = _INPAINTING_LEVELS,
+    **options: Any,
+) -> Restoration:
+    """Fill in the missing pixels of a picture. The model and the options are those of `denoise` for grey pictures.
+
+    Parameters
+    ----------
+    missing
+        True for each pixel to fill in. Pixels that are NaN are missing too.
+    noise
+        With 0 the other pixels stay as they are, and only the missing ones are variables. Otherwise they are denoised.
+    smoothness, cap
+        By default a step of 4% of the picture's range costs 0.5, and one of a quarter of the range is an edge.
+
+    Examples
+    --------
+    >>> import sumprod as sp
+    >>> sp.images.inpaint([[0, 10, 0, 30, 90]], [[False, False, True, False, False]]).picture.tolist()
+    [[0, 10, 20, 30, 90]]
+    """
+    picture, search = checked_picture(picture, "The picture", known=False), search_from(options)
+    known = ~np.isnan(picture)
+    if missing is not None:
+        mask = np.asarray(missing)
+        if mask.shape not in (picture.shape, picture.shape[:2]):
+            raise ModelError(f"missing has shape {mask.shape}, but the picture has {picture.shape[:2]} pixels.")
+        known &= (mask == 0).reshape(mask.shape + (1,) * (picture.ndim - mask.ndim))
+    if not known.any() or (missing is None and known.all()):
+        raise ModelError("Some pixels must be missing, and some not. Give a mask that is True where they are missing.")
+    values = _levels(checked_picture(picture, "The picture", known)[known], levels)
+    span = float(np.ptp(values)) or 1.0
+    pairs = _smoothness(smoothness, cap, power, 0.5, _USUAL_STEP * span, span / 4)
+    if checks.number("noise", noise, 0, np.finfo(float).max, "from 0 up") > 0:
+        return _restore(picture, known, values, noise, pairs, search)
+    return _fill(picture, known, values, pairs, search)
+
+
+def _restore(
+    picture: NDArray[Any], known: Flags, levels: Floats, noise: float, pairs: _Smoothness, search: Search
+) -> Restoration:
+    """Every pixel is a variable."""
+    reserve(picture.shape, len(levels), search.max_memory)
+    costs = np.where(known, picture, 0)[..., np.newaxis] - levels
+    costs *= costs
+    costs *= (known / (2 * noise**2))[..., np.newaxis]
+    graph, pixels = grid_model(costs, pairs.kind(levels))
+    del costs
+    return _painted(Restoration(graph, pixels, search), levels, picture)
+
+
+def _fill(picture: NDArray[Any], known: Flags, levels: Floats, pairs: _Smoothness, search: Search) -> Restoration:
+    """Only the missing pixels are variables. Their known neighbours give them their costs."""
+    # A graph needs a variable, even if nothing is missing.
+    count = max(int(np.count_nonzero(~known)), 1)
+    reserve((count,), len(levels), search.max_memory)
+    graph, pixels = FactorGraph(), np.full(picture.shape, FIXED, np.int32)
+    pixels[~known] = graph.add_variables("pixel", shape=count, states=len(levels))[: np.count_nonzero(~known)]
+    costs = np.zeros((count, len(levels)))
+    for ids, values in zip(neighbours(pixels), neighbours(picture), strict=True):
+        for own, other in ((0, 1), (1, 0)):
+            at_rim = (ids[own] != FIXED) & (ids[other] == FIXED)
+            costs[ids[own][at_rim]] += pairs.cost(values[other][at_rim][:, np.newaxis] - levels)
+    edges = edges_of(pixels)
+    graph.add_factors(np.arange(count)[:, np.newaxis], log_table=-costs, name="data")
+    graph.add_factors(edges[(edges != FIXED).all(axis=1)], pairs.kind(levels), name="smoothness")
+    nearest: Ints = ((levels[1:] + levels[:-1]) / 2).searchsorted(np.where(known, picture, 0))
+    return _painted(Restoration(graph, pixels, search, nearest), levels, picture)
+
+
+def _painted(found: Restoration, levels: Floats, picture: NDArray[Any]) -> Restoration:
+    shades = (levels if picture.dtype.kind == "f" else np.rint(levels)).astype(picture.dtype)
+    found.levels, found.picture = frozen(levels), frozen(np.where(found.pixels == FIXED, picture, shades[found.labels]))
+    return found
+
+
+def _levels(values: NDArray[Any], most: int) -> Floats:
+    low, high = float(values.min()), float(values.max())
+    most = checks.count("levels", most, 2)
+    if most > 1 << 16:
+        raise QueryError(f"levels is {most:,}. The limit is 65,536.")
+    return np.linspace(low, high, most if values.dtype.kind == "f" and low < high else min(most, int(high - low) + 1))
+
+
+def _smoothness(
+    weight: float | None, cap: float | None, power: int, usual_cost: float, usual_step: float, usual_cap: float
+) -> _Smoothness:
+    if power not in (1, 2):
+        raise QueryError(f"power is {power!r}. It must be 1 or 2.")
+    return _Smoothness(
+        usual_cost / usual_step**power if weight is None else _positive("smoothness", weight),
+        usual_cap if cap is None else checks.number("cap", cap, 0, math.inf, "from 0 up"),
+        power,
+    )
+
+
+def _positive(option: str, value: float) -> float:
+    return checks.number(option, value, 1e-100, 1e100, "above 0")
+
+
+def _estimated_noise(picture: NDArray[Any]) -> float:
+    """The median size of the diagonal differences in squares of four pixels, which edges and slopes hardly move."""
+    differences, terms = picture.astype(float), 1
+    for axis in (0, 1):
+        if picture.shape[axis] > 1:
+            differences, terms = np.diff(differences, axis=axis), 2 * terms
+    from_median = float(np.median(np.abs(differences))) / (0.6745 * math.sqrt(terms))
+    # A clean picture still has its rounding.
+    return max(from_median, (float(picture.max()) - float(picture.min())) / 255)
