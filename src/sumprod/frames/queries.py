@@ -59,7 +59,7 @@ class Posteriors(Query):
         ]
 
     def ask(self, findings: Findings) -> Answer:
-        return self.engine._marginals(findings, self.layout)
+        return self.engine._posteriors(findings, self.layout)
 
     def values(self, answer: Answer) -> Any:
         return answer.values.T[self.places] if self.has_targets else answer.values.T

@@ -325,6 +325,10 @@ class Engine:
         """The beliefs of a group, of shape (cases, factors, ...), and of any other that come cheaply with it."""
         self._cannot("factor marginals")
 
+    def _posteriors(self, findings: Findings, layout: Layout) -> Answer:
+        """Marginals whose totals need only tell which cases are possible."""
+        return self._marginals(findings, layout)
+
     def _log_z(self, findings: Findings) -> Answer:
         return self._marginals(findings, self._layout([]))
 
