@@ -23,8 +23,9 @@ def attributes(words, place):
 def sentences(path, most=None):
     """The features and the tags of each sentence."""
     blocks = gzip.decompress(path.read_bytes()).decode().strip().split("\n\n")[:most]
-    words, tags = zip(*(zip(*(line.split("\t") for line in block.split("\n"))) for block in blocks))  # noqa: B905
-    return [[attributes(each, place) for place in range(len(each))] for each in words], list(map(list, tags))
+    rows = [[line.split("\t") for line in block.split("\n")] for block in blocks]
+    words, tags = ([[row[column] for row in block] for block in rows] for column in (0, 1))
+    return [[attributes(each, place) for place in range(len(each))] for each in words], tags
 
 
 def ours(features, tags, weights):
@@ -63,7 +64,7 @@ def measure(side, train, test, weights, repeats):
 
 
 def training(most=None, repeats=2):
-    """Each side runs to its own default stopping rule. Ours must end at a loss no more than 0.1% higher."""
+    """Each side runs to its own default stopping rule. The losses must agree to 0.1%."""
     folder = data_folder() / "tables" / "ewt"
     train, test = sentences(folder / "dev.tsv.gz", most), sentences(folder / "test.tsv.gz", most)
     columns = ["Weights", "Side", "First s", "Training s", "Tagging ms", "Loss", "Iterations", "Right", "Peak MB"]

@@ -62,7 +62,7 @@ class HMM:
             emissions = emissions()
         if not isinstance(emissions, Emissions):
             raise ModelError(
-                f"emissions must be one of sp.emissions, such as Categorical, Gaussian or Poisson, not {emissions!r:.60}. "
+                f"emissions must be one of sp.emissions, such as Categorical or Gaussian, not {emissions!r:.60}. "
                 "A model to be fitted is made as HMM(states=3, emissions=sp.emissions.Gaussian())."
             )
         self._initial: Any = (

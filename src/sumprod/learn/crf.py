@@ -17,8 +17,8 @@ from sumprod.learn.climbing import warn_unless_converged
 from sumprod.model import options
 from sumprod.model.fitting import FitReport
 
-# About what one token adds to the curvature along a weight of one of its attributes, once most tags are sure.
-_CURVATURE = 0.01
+# A weight is treated as curving by this much times the root of its attribute's count.
+_CURVATURE = 0.04
 
 
 def fit(
@@ -80,7 +80,7 @@ class _Problem:
     """The objective, over a point that holds the transition and then the weights, each in units of its own.
 
     A frequent attribute's weights curve far more sharply than a rare one's. The units even that out, which leaves
-    the optimum where it is and saves most of the iterations.
+    the optimum where it is and saves iterations.
     """
 
     def __init__(
@@ -94,7 +94,8 @@ class _Problem:
             squares = np.bincount(matrix.columns, matrix.values**2, attributes)
         if not math.isfinite(squares.sum()):
             raise EvidenceError(f"A feature of size {np.abs(matrix.values).max():g} is too large to fit. Rescale it.")
-        self.scales, self.move_scales = _units(squares, l2), _units(tags * (self.moves + 1), l2)
+        self.scales = _units(squares, np.bincount(matrix.columns, matrix.values != 0, attributes), l2)
+        self.move_scales = _units(tags * (self.moves + 1), tags * (self.moves + 1), l2)
         self.matrix = matrix._replace(values=matrix.values * self.scales[matrix.columns])
         self.transposed = self.matrix.transposed(attributes)
         self.decay = -2 * l2 * np.concatenate([self.move_scales.ravel(), np.repeat(self.scales, tags)]) ** 2
@@ -134,6 +135,7 @@ class _Problem:
         return value, gradient if self.is_free is None else gradient * self.is_free
 
 
-def _units(squares: Any, l2: float) -> Floats:
-    curvature = 2 * l2 + _CURVATURE * squares
+def _units(squares: Any, counts: Any, l2: float) -> Floats:
+    # The count itself would overdo it: frequent attributes overlap, and only the penalty curves their differences.
+    curvature = 2 * l2 + _CURVATURE * squares / np.sqrt(np.maximum(counts, 1))
     return 1 / np.sqrt(np.where(curvature > 0, curvature, 1))

@@ -20,6 +20,8 @@ from sumprod.model.states import CountedStates
 
 _PARTS = ("initial", "transition", "emissions")
 _RESTARTS = 10
+# Restarts are compared at this tolerance, and only the best goes on.
+_ROUGH = 1e-7
 
 
 class Point(NamedTuple):
@@ -39,7 +41,7 @@ def fit(
     restarts: int | None = None,
     seed: Any = 0,
     max_iterations: int = 1000,
-    tolerance: float = 1e-8,
+    tolerance: float = 1e-10,
 ) -> HMM:
     """Fit an HMM to one sequence or a list of them. Zeros in its probabilities stay zeros.
 
@@ -71,13 +73,7 @@ def fit(
     if restarts is None:
         restarts = 1 if hmm.emissions.is_complete or problem.is_labelled else _RESTARTS
     streams = options.generator(seed).spawn(options.count("restarts", restarts, 1))
-    starts = (problem.start(stream, is_first=not number) for number, stream in enumerate(streams))
-
-    def rank(attempt: tuple[Point, Climb[Point]]) -> tuple[bool, float]:
-        # A state that has shrunk onto one reading has a likelihood without bound, which is no merit.
-        return not attempt[1].point.emissions.collapsed, attempt[1].history[-1]
-
-    start, climb = max(((each, ascend(problem.step, each, max_iterations, tolerance)) for each in starts), key=rank)
+    start, climb = _best_climb(problem, streams, *options.limits(max_iterations, tolerance))
     warn_unless_converged(climb, tolerance)
     total = climb.history[-1] - problem.log_prior(climb.point)
     report = FitReport("Baum-Welch", climb.converged, climb.history, total, problem.parameters(start), problem.steps)
@@ -89,6 +85,26 @@ def fit(
 def log_likelihood(hmm: HMM, data: Any) -> Any:
     """The log probability, or density, of a sequence or of each in a list."""
     return hmm.log_likelihood(data)
+
+
+def _best_climb(
+    problem: "_Problem", streams: list[np.random.Generator], rounds: int, tolerance: float
+) -> tuple[Point, Climb[Point]]:
+    """The best of a climb for each stream, with where it started."""
+
+    def rank(attempt: tuple[Point, Climb[Point]]) -> tuple[bool, float]:
+        # A state that has shrunk onto one reading has a likelihood without bound, which is no merit.
+        return not attempt[1].point.emissions.collapsed, attempt[1].history[-1]
+
+    rough = max(tolerance, _ROUGH) if tolerance and len(streams) > 1 else tolerance
+    starts = (problem.start(stream, is_first=not number) for number, stream in enumerate(streams))
+    start, climb = max(((each, ascend(problem.step, each, rounds, rough)) for each in starts), key=rank)
+    if rough == tolerance:
+        return start, climb
+    if len(climb.history) == rounds:
+        return start, climb._replace(converged=False)
+    rest = ascend(problem.step, climb.point, rounds - len(climb.history), tolerance)
+    return start, rest._replace(history=climb.history + rest.history)
 
 
 def _fixed_parts(hmm: HMM, fixed: str | Iterable[str]) -> set[str]:
