@@ -1,0 +1,236 @@
+"""A factor graph's structure as index tensors, and its numbers as a batch of tensors.
+
+The last axis always runs over variables, factors or edges, so that operations on a few states still vectorise:
+
+    beliefs, prior       (batch, states, variables)
+    messages, cavities   (batch, states, edges)
+    a family's tables    (batch or 1, *shape, factors or 1)
+
+`states` is the most that any variable has. States that a variable lacks hold `-inf`.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sumprod.algebra.arrays import Floats
+from sumprod.errors import ModelError, QueryError
+from sumprod.model.graphs import Graph
+from sumprod.model.groups import Factor, FactorGroup
+from sumprod.nn.logs import is_readable, working_dtype
+
+
+class Family(NamedTuple):
+    """The factors of one shape, over two or more variables. Their edges lie by place in the scope, then by factor."""
+
+    shape: tuple[int, ...]
+    size: int
+    first_edge: int
+    groups: tuple[int, ...]  # Positions in the graph's `factors`.
+
+    def edges(self, place: int) -> slice:
+        """The edges from each factor to the variable at one place of its scope."""
+        return slice(self.first_edge + place * self.size, self.first_edge + (place + 1) * self.size)
+
+
+class Numbers(NamedTuple):
+    """What a caller gave, checked and in one type. Other groups keep the graph's own numbers."""
+
+    unary: Tensor  # (batch, variables, states)
+    tables: dict[int, Tensor]  # By the group's position: (batch or 1, factors or 1, *shape).
+    batched: bool
+
+
+class Potentials(NamedTuple):
+    """The log potentials of a batch, as messages are made from them."""
+
+    prior: Tensor  # The sum of all that touches just one variable.
+    tables: tuple[Tensor, ...]  # One for each family.
+    constant: Tensor  # (batch,): the factors over no variable.
+
+
+class Structure(torch.nn.Module):
+    """The variables, factors and edges of a graph. It has no parameters, and adds nothing to a `state_dict`.
+
+    Attributes
+    ----------
+    edge_variable, edge_factor
+        Shape (edges,): the two ends of each edge. Factors are counted through the families in turn.
+    degree
+        Shape (variables,): the edges of each variable. Factors over one variable are in the prior, and have none.
+    lacking
+        Shape (states, variables): true for a state that the variable does not have.
+
+    Examples
+    --------
+    >>> import sumprod as sp
+    >>> graph = sp.FactorGraph()
+    >>> x = graph.add_variables("x", shape=3, states=2)
+    >>> pairs = graph.add_factors(sp.grid_edges(x), table=[[2, 1], [1, 2]])
+    >>> structure = Structure(graph)
+    >>> structure.edge_variable.tolist()
+    [0, 1, 1, 2]
+    >>> structure.potentials(torch.zeros(5, 3, 2), {pairs: torch.eye(2)}).prior.shape
+    torch.Size([5, 2, 3])
+    """
+
+    edge_variable: Tensor
+    edge_factor: Tensor
+    degree: Tensor
+    lacking: Tensor
+    _anchor: Tensor
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        if not isinstance(graph, Graph):
+            raise ModelError(f"A discrete graph, such as an sp.FactorGraph, is needed, not a {type(graph).__name__}.")
+        graph.check()
+        self.graph, self.groups = graph.copy(), graph.factors
+        counts = graph.variables.counts
+        self.variable_count, self.state_count = len(counts), int(counts.max(initial=1))
+        by_shape: dict[tuple[int, ...], list[FactorGroup]] = {}
+        for group in self.groups:
+            if len(group) and len(group.shape) > 1:
+                by_shape.setdefault(group.shape, []).append(group)
+        self.families: list[Family] = []
+        variables, factors = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+        self.edge_count = self.factor_count = 0
+        for shape, groups in by_shape.items():
+            scopes = np.concatenate([group.scopes for group in groups])
+            self.families.append(Family(shape, len(scopes), self.edge_count, tuple(each.position for each in groups)))
+            variables.append(scopes.T.ravel())
+            factors.append(np.tile(self.factor_count + np.arange(len(scopes)), len(shape)))
+            self.edge_count += scopes.size
+            self.factor_count += len(scopes)
+        ends = np.concatenate(variables)
+        buffers = {
+            "edge_variable": ends,
+            "edge_factor": np.concatenate(factors),
+            "degree": np.bincount(ends, minlength=len(counts)),
+            "lacking": np.arange(self.state_count)[:, np.newaxis] >= counts,
+        }
+        for name, values in buffers.items():
+            self.register_buffer(name, torch.tensor(values), persistent=False)
+        # It follows `.to()`, and gives the type and the device when a call has no tensor.
+        self.register_buffer("_anchor", torch.empty(0), persistent=False)
+        self._copies: dict[tuple[int, torch.dtype | None, torch.device], Tensor] = {}
+
+    def potentials(self, unary: Tensor | None = None, log_tables: Mapping[Factor, Tensor] | None = None) -> Potentials:
+        """The graph's log potentials, with `unary` added and `log_tables` in place of those factors' own."""
+        return self.assembled(self.numbers(unary, log_tables))
+
+    def numbers(self, unary: Tensor | None, log_tables: Mapping[Factor, Tensor] | None) -> Numbers:
+        """Check a caller's tensors, and give each its axis over the batch."""
+        if not isinstance(log_tables, Mapping | None):
+            raise QueryError(f"log_tables is a dict, {{factor: tensor}}, not a {type(log_tables).__name__}.")
+        tables, sizes = {}, set()
+        for factor, table in (log_tables or {}).items():
+            group, row = self.graph.locate(factor)
+            if group.bulk and row is not None:
+                raise QueryError(f"Give the tables of all of {group} at once, not that of row {row}.")
+            tables[group.position], batched = _with_all_axes(group, table)
+            sizes |= {len(table)} if batched else set()
+        shape = (self.variable_count, self.state_count)
+        if unary is not None:
+            check_logs(unary, "unary")
+            if unary.shape[-2:] != shape or unary.ndim > 3:
+                raise ModelError(
+                    f"unary has shape {tuple(unary.shape)}. It needs (variables, states), which is {shape}, "
+                    "with or without a batch axis in front."
+                )
+            sizes |= {len(unary)} if unary.ndim == 3 else set()
+        if len(sizes - {1}) > 1:
+            raise ModelError(f"The log potentials have batches of different sizes: {sorted(sizes)}.")
+        given = [*([] if unary is None else [unary]), *tables.values()] or [self._anchor]
+        dtype, batch = working_dtype(*given), max(sizes - {1}, default=1)
+        unary = given[0].new_zeros(shape, dtype=dtype) if unary is None else unary.to(dtype)
+        tables = {position: table.to(dtype) for position, table in tables.items()}
+        return Numbers(unary.expand(batch, *shape), tables, bool(sizes))
+
+    def table(self, numbers: Numbers, position: int) -> Tensor:
+        """One group's log potentials, of shape (batch or 1, factors or 1, *shape)."""
+        if position in numbers.tables:
+            return numbers.tables[position]
+        return self._copy(position, numbers.unary.dtype, numbers.unary)
+
+    def scopes(self, position: int, like: Tensor) -> Tensor:
+        """One group's variables, of shape (factors, places), on the device of `like`."""
+        return self._copy(position, None, like)
+
+    def _copy(self, position: int, dtype: torch.dtype | None, like: Tensor) -> Tensor:
+        """Numbers come from the graph for each type, so that a visit to float32 costs float64 no digits."""
+        key, group = (position, dtype, like.device), self.groups[position]
+        if is_readable(like) and key in self._copies:
+            return self._copies[key]
+        values: Floats = group.scopes.astype(np.int64) if dtype is None else group.numbers.log_potentials()[np.newaxis]
+        with torch.inference_mode(False):
+            copy = torch.tensor(values, dtype=dtype, device=like.device)
+        if is_readable(like):
+            self._copies[key] = copy
+        return copy
+
+    def assembled(self, numbers: Numbers) -> Potentials:
+        """Fold the factors over one variable into the prior, and join the others into families."""
+        unary = numbers.unary
+        batch, constant, ids, rows = len(unary), unary.new_zeros(len(unary)), [], []
+        for group in self.groups:
+            if len(group) and len(group.shape) < 2:
+                table = self.table(numbers, group.position).expand(batch, len(group), *group.shape)
+                if group.shape:
+                    ids.append(self.scopes(group.position, unary)[:, 0])
+                    rows.append(torch.nn.functional.pad(table, (0, self.state_count - group.shape[0])))
+                else:
+                    constant = constant + table.sum(1)
+        unary = unary.index_add(1, torch.cat(ids), torch.cat(rows, 1)) if ids else unary
+        prior = unary.transpose(1, 2).contiguous().masked_fill(self.lacking.to(unary.device), -math.inf)
+        return Potentials(prior, tuple(self._joined(numbers, family) for family in self.families), constant)
+
+    def _joined(self, numbers: Numbers, family: Family) -> Tensor:
+        tables = [self.table(numbers, position) for position in family.groups]
+        if len(tables) > 1:
+            batch = 1 if all(len(table) == 1 for table in tables) else len(numbers.unary)
+            sizes = [len(self.groups[position]) for position in family.groups]
+            tables = [torch.cat([t.expand(batch, n, *family.shape) for t, n in zip(tables, sizes, strict=True)], 1)]
+        return tables[0].movedim(1, -1).contiguous()
+
+    def at_edges(self, values: Tensor) -> Tensor:
+        """Give each edge its variable's values: (..., variables) to (..., edges)."""
+        return values.gather(-1, self.edge_variable.to(values.device).expand(*values.shape[:-1], -1))
+
+    def summed_at_variables(self, values: Tensor) -> Tensor:
+        """Add up the values on each variable's edges: (..., edges) to (..., variables)."""
+        totals = values.new_zeros(*values.shape[:-1], self.variable_count)
+        return totals.scatter_add(-1, self.edge_variable.to(values.device).expand_as(values), values)
+
+    def extra_repr(self) -> str:
+        return repr(self.graph)
+
+
+def check_logs(logs: object, subject: str) -> None:
+    """Refuse what is not a tensor of log potentials. Values are read only on the CPU, where that stalls nothing."""
+    if not isinstance(logs, Tensor) or not logs.is_floating_point():
+        found = logs.dtype if isinstance(logs, Tensor) else type(logs).__name__
+        raise ModelError(f"{subject} must be a tensor of floats, not {found}.")
+    if logs.is_cpu and logs.numel() and is_readable(logs) and not logs.detach().max() < math.inf:
+        place = torch.nonzero(~(logs < math.inf))[0].tolist()
+        raise ModelError(
+            f"{subject} has the entry {logs[tuple(place)].item()} at index {place}. "
+            "Log potentials must be finite or -inf."
+        )
+
+
+def _with_all_axes(group: FactorGroup, table: Tensor) -> tuple[Tensor, bool]:
+    """A group's tensor as (batch or 1, factors or 1, *shape), and whether it came with a batch axis."""
+    check_logs(table, f"The log table of {group}")
+    extra, shape = table.ndim - len(group.shape), group.shape
+    if 0 <= extra <= 1 + group.bulk and table.shape[extra:] == shape:
+        whole = table[(None,) * (2 - extra)] if group.bulk or not extra else table[:, None]
+        if whole.shape[1] in (1, len(group)):
+            return whole, extra == 1 + group.bulk
+    inner = ", ".join(map(str, shape))
+    others = f"({len(group)}, {inner}) or (batch, {len(group)} or 1, {inner})" if group.bulk else f"(batch, {inner})"
+    raise ModelError(f"The log table of {group} has shape {tuple(table.shape)}. It needs {shape}, or else {others}.")
