@@ -21,6 +21,8 @@ _MODULES = {
     "HMM": "hmm",
     "CRF": "crf",
     "StateSpace": "state_space",
+    "GaussianMixture": "ready_made",
+    "Recommender": "ready_made",
 }
 
 

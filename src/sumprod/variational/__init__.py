@@ -1,4 +1,4 @@
-"""Models that users write themselves, and two engines for them: variational message passing and expectation propagation."""
+"""Models that users write themselves, with variational message passing and expectation propagation."""
 
 from sumprod.variational.expressions import Expression, choose
 from sumprod.variational.model import Model

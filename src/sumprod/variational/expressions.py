@@ -106,8 +106,9 @@ class Expression:
     def __bool__(self) -> NoReturn:
         raise ModelError("An expression is neither true nor false. To choose by a variable, index by it.")
 
-    def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        raise ModelError(f"{self} is not an array. To index constants by a variable, use sp.variational.choose.")
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        """One opaque object, so that SciPy leaves `sparse @ expression` to this class."""
+        return np.array(object())
 
     def __getitem__(self, key: Any) -> "Expression":
         if isinstance(key, Expression):

@@ -14,7 +14,7 @@ Beliefs = Mapping[Variable, Any]
 Message = tuple[Any, ...]
 
 
-class _Multiples:
+class Multiples:
     """Multiples of scalars, or of vectors' coordinates."""
 
     def __init__(self, entries: Entries, count: int) -> None:
@@ -65,7 +65,7 @@ class Projection:
         return slopes, outer_sums(variable.size, self.ids, self.vectors, precision)
 
 
-class _Product:
+class Product:
     """The inner product of two unknowns. Its mean square is the inner product of their second moments."""
 
     def __init__(self, term: Term) -> None:
@@ -107,20 +107,20 @@ class Sum:
         entries, products = rows.entries(value.terms), rows.products(value.terms)
         check_independent(subject, entries, products)
         self.offset = rows.flat(value.offset)
-        self.terms: list[Any] = [_Multiples(each, rows.count) for each in entries]
-        self.terms += [_Product(term) if isinstance(term.other, Variable) else Projection(term) for term in products]
+        self.terms: list[Any] = [Multiples(each, rows.count) for each in entries]
+        self.terms += [Product(term) if isinstance(term.other, Variable) else Projection(term) for term in products]
         used = [variable for term in self.terms for variable in term.variables]
         # Elements of these meet in one row, so they cannot all move to their own best at once.
         self.coupled = {variable for variable in used if used.count(variable) > 1}
         self.coupled |= {term.variables[0] for term in self.terms if term.is_coupled}
-        self.multiplied = {each for term in self.terms if isinstance(term, _Product) for each in term.variables}
-        self.squared = {term.variables[0] for term in self.terms if isinstance(term, _Product) and term.is_coupled}
+        self.multiplied = {each for term in self.terms if isinstance(term, Product) for each in term.variables}
+        self.squared = {term.variables[0] for term in self.terms if isinstance(term, Product) and term.is_coupled}
         self._kept: dict[tuple[Any, str], tuple[list[Any], Floats]] = {}
 
     def _moment(self, term: Any, which: str, beliefs: Beliefs) -> Floats:
         sources, kept = [beliefs[variable] for variable in term.variables], self._kept.get((term, which))
         if kept is None or kept[0] != sources:
-            if which == "variance" and isinstance(term, _Product):
+            if which == "variance" and isinstance(term, Product):
                 values = np.maximum(term.mean_square(beliefs) - self._moment(term, "mean", beliefs) ** 2, 0)
             else:
                 values = getattr(term, which)(beliefs)

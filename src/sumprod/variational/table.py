@@ -129,8 +129,8 @@ def missing(method: str, factor: Factor, more: str = "") -> QueryError:
     )
     return QueryError(
         f"The method {method!r} has no rule for the factor {factor.name!r}, which is "
-        f"{_signature(factor.kind, needs, ' and ')}. {advice}Its rules are {', '.join(map(repr, rules(method)))}{more}. "
-        "sp.variational.rule adds one."
+        f"{_signature(factor.kind, needs, ' and ')}. {advice}Its rules are "
+        f"{', '.join(map(repr, rules(method)))}{more}. sp.variational.rule adds one."
     )
 
 

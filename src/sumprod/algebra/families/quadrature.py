@@ -15,6 +15,7 @@ _ROUNDS = 80
 _MOST_PANELS_A_ROW = 400
 _NEGLIGIBLE = 32.0  # In logs, below a row's peak.
 _FARTHEST = 1e6
+_LOWEST = -np.finfo(float).max
 ROWS_AT_ONCE = 1024
 
 
@@ -58,13 +59,15 @@ def integrate(log_density: Callable[[Floats, Ints], Floats], landmarks: Floats) 
     edges = np.sort(np.hstack([np.broadcast_to(_EDGES, (count, len(_EDGES))), landmarks]), axis=1)
     rows, places = np.nonzero(np.diff(edges, axis=1))
     low, high, ends = edges[rows, places], edges[rows, places + 1], edges[:, [0, -1]]
-    peak, total, kept = np.full(count, -np.finfo(float).max), np.zeros(count), []
+    kept_peak, log_total, kept = np.full(count, _LOWEST), np.full(count, -np.inf), []
     for left in reversed(range(_ROUNDS)):
         width = high - low
         points = low[:, np.newaxis] + width[:, np.newaxis] * unit
-        logs, before = log_density(points, rows), peak.copy()
-        np.maximum.at(peak, rows, logs.max(axis=1))
-        total *= np.exp(before - peak)
+        # A panel's halves may miss its highest point, so a peak counts only while its panel is in use.
+        logs, peak = log_density(points, rows), kept_peak.copy()
+        tops = logs.max(axis=1)
+        np.maximum.at(peak, rows, tops)
+        total = np.exp(log_total - peak)
         values = np.exp(logs - peak[rows, np.newaxis]) * width[:, np.newaxis]
         mass = values @ fine
         # Logs that are large carry rounding errors which no halving removes.
@@ -72,12 +75,13 @@ def integrate(log_density: Callable[[Floats, Ints], Floats], landmarks: Floats) 
         split = np.abs(mass - values[:, ::2] @ coarse) > allowed[rows]
         split &= (np.bincount(rows, minlength=count) < _MOST_PANELS_A_ROW)[rows] & (left > 0)
         done = ~split & (mass > 0)
-        total += np.bincount(rows[done], mass[done], count)
+        log_total = log(total + np.bincount(rows[done], mass[done], count)) + peak
+        np.maximum.at(kept_peak, rows[done], tops[done])
         kept.append((rows[done], points[done], values[done] * fine, peak[rows[done]]))
         middle = (low + high)[split] / 2
         panels = [(rows[split], low[split], middle), (rows[split], middle, high[split])]
         for side, edge in ((0, low), (-1, high)):
-            matters = (logs[:, side] > peak[rows] - _NEGLIGIBLE) | (peak[rows] == -np.finfo(float).max)
+            matters = (logs[:, side] > peak[rows] - _NEGLIGIBLE) | (peak[rows] == _LOWEST)
             grows = (edge == ends[rows, side]) & matters & (np.abs(edge) < _FARTHEST)
             ends[rows[grows], side] *= 2
             panels.append((rows[grows], *np.sort([edge[grows], 2 * edge[grows]], axis=0)))
@@ -85,5 +89,6 @@ def integrate(log_density: Callable[[Floats, Ints], Floats], landmarks: Floats) 
         if not len(rows):
             break
     rows, points, weights, peaks = (np.concatenate(parts) for parts in zip(*kept, strict=True))
-    weights *= (np.exp(peaks - peak[rows]) / total[rows])[:, np.newaxis]
-    return Nodes(rows, points, weights, log(total) + peak)
+    weights *= np.exp(peaks - log_total[rows])[:, np.newaxis]
+    weights /= np.bincount(rows, weights.sum(axis=1), count)[rows, np.newaxis]
+    return Nodes(rows, points, weights, log_total)

@@ -45,7 +45,7 @@ class Skill:
     beta
         The sd of a player's performance about their skill.
     drift
-        The sd of the change in a skill for each match or, when times are given, for each unit of time. Dates count days.
+        The sd of a skill's change for each match or, when times are given, each unit of time. Dates count days.
     draw_probability
         The chance of a draw between equals. It sets the margin.
 

@@ -77,7 +77,7 @@ class ArrayRule(SiteRule):
         for row in np.flatnonzero(~is_valid)[:1]:
             raise QueryError(
                 f"The rule for {name!r} gave a log normaliser of {log_mass[row]:g}, a mean of {new_mean[row]:g} and a "
-                f"variance of {new_variance[row]:g}, for a cavity with mean {mean[row]:g} and variance {variance[row]:g}."
+                f"variance of {new_variance[row]:g}, for a cavity of mean {mean[row]:g} and variance {variance[row]:g}."
             )
         return log_mass, new_mean, new_variance
 

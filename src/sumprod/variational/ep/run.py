@@ -203,7 +203,7 @@ class Propagation(Run):
         return logs
 
     def _log_z(self) -> float:
-        """log Z = sum over sites of log integral(factor * cavities) - sum over nodes of (degree - 1) log integral(belief).
+        """Sum log integral(factor * cavities) over sites, less (degree - 1) log integral(belief) over nodes.
 
         Every Gaussian is scaled to one at its node's mean, so no term grows with the distance from zero.
         """

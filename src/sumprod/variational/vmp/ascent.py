@@ -17,7 +17,9 @@ from sumprod.variational.sums import Beliefs, Message
 from sumprod.variational.vmp import starts
 from sumprod.variational.vmp.beliefs import belief_of, gaussian_belief, standard_gaussian, total
 from sumprod.variational.vmp.rules import Messenger
+from sumprod.variational.vmp.symmetries import Symmetry, symmetries
 
+_CENTRING_PERIOD = 4
 _HALVINGS = 60
 _CONJUGATE_STEPS = 200
 _CONJUGATE_GAIN = 1e-16
@@ -41,8 +43,11 @@ class Ascent(Run):
         self._order = sorted(
             variables, key=lambda each: (each.family in SELECTORS, each.family not in GAUSSIANS, each in start)
         )
+        self._symmetries: dict[Variable, list[Symmetry]] = {}
+        for symmetry in symmetries(rules, self._rules_of):
+            self._symmetries.setdefault(max(symmetry.sides, key=self._order.index), []).append(symmetry)
         self._begin(random, start)
-        self.bound = -math.inf
+        self.bound, self._iterations = -math.inf, 0
 
     def _begin(self, random: np.random.Generator, start: Mapping[Variable, Floats]) -> None:
         for variable, rules in self._rules_of.items():
@@ -67,8 +72,35 @@ class Ascent(Run):
     def iterate(self) -> float:
         for variable in self._order:
             self._update(variable)
-        before, self.bound = self.bound, lower_bound(self.rules, self.beliefs)
+            for symmetry in self._symmetries.get(variable, ()):
+                self._try(symmetry.rotated(self.beliefs), unchanged=symmetry.rule)
+        before, self.bound, self._iterations = self.bound, lower_bound(self.rules, self.beliefs), self._iterations + 1
+        if self._iterations % _CENTRING_PERIOD == 0:
+            tried = [self._try(each.centred(self.beliefs)) for found in self._symmetries.values() for each in found]
+            self.bound = lower_bound(self.rules, self.beliefs) if tried else self.bound
         return max(self.bound - before, 0.0) / max(abs(self.bound), 1.0)
+
+    def _try(self, moved: Beliefs, unchanged: Messenger | None = None) -> bool:
+        """Take these beliefs and refit their priors' parameters, unless that lowers the bound."""
+        parents = [each for variable in moved for each in self._rules_of[variable][0].unknowns if each not in moved]
+        changed = list(dict.fromkeys([*moved, *parents]))
+        rules = [rule for rule in self.rules if rule is not unchanged and set(rule.unknowns) & set(changed)]
+
+        def share() -> float:
+            for parent in parents:
+                self._update(parent)
+            return sum(rule.expected_log(self.beliefs) for rule in rules) + sum(
+                self.beliefs[variable].entropy() for variable in changed
+            )
+
+        if unchanged and set(parents) & set(unchanged.unknowns):
+            return False
+        before, old = share(), dict(self.beliefs)
+        self.beliefs.update(moved)
+        if share() >= before:
+            return True
+        self.beliefs.update(old)
+        return False
 
     def posteriors(self, report: Report) -> Posteriors:
         return Posteriors(self.beliefs, self.bound, report)
@@ -86,7 +118,7 @@ class Ascent(Run):
             self.beliefs[variable] = belief_of(variable, message, current)
 
     def _solve(self, variable: Variable, belief: Gaussian, slope: Floats) -> None:
-        """Move means that meet in factors, by conjugate gradients. The bound is quadratic in them, so each step gains."""
+        """Move means that meet in factors, by conjugate gradients. The bound is quadratic, so each step gains."""
         direction = belief.step(slope)
         first = size = float(np.vdot(slope, direction))
         for _ in range(_CONJUGATE_STEPS):

@@ -1,0 +1,115 @@
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import stats
+
+import sumprod as sp
+
+
+def blobs():
+    return np.random.default_rng(0).normal(size=(600, 2)) + np.repeat([[0, 0], [8, 0], [0, 8]], [300, 200, 100], axis=0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_six_components_prune_to_two_on_old_faithful(data, seed):
+    frame = pd.read_csv(data / "tables/faithful/faithful.csv")
+    expected = json.loads((data / "tables/faithful/answers.json").read_text())["computed"]["variational"]
+    fitted = sp.learn.fit(sp.GaussianMixture(6), frame, seed=seed)
+    assert fitted.weights == pytest.approx(expected["weights"], rel=1e-3)
+    scaled = (fitted.means[:2] - frame.to_numpy().mean(0)) / frame.to_numpy().std(0)
+    assert scaled == pytest.approx(np.array(expected["means_of_two_live"]), abs=1e-4)
+    assert (np.diff(fitted.fit_report.history) > 0).all()
+
+
+def test_a_mixture_does_not_depend_on_units_or_containers():
+    points, blank = blobs(), sp.GaussianMixture(5)
+    fitted = sp.learn.fit(blank, points)
+    moved = pickle.loads(pickle.dumps(sp.learn.fit(blank, pl.DataFrame(points * [1e-3, 1e4] + 1e6, schema=["x", "y"]))))
+    assert blank.fit_report is None
+    assert fitted.weights == pytest.approx([1 / 2, 1 / 3, 1 / 6, 0, 0], abs=1e-3)
+    assert (moved.means - 1e6) / [1e-3, 1e4] == pytest.approx(fitted.means, abs=1e-5)
+    assert moved.fit_report.history[-1] == pytest.approx(fitted.fit_report.history[-1] - 600 * np.log(10))
+    assert moved.predict(pd.DataFrame({"y": [1e6 + 8e4], "x": [1e6]})).tolist() == [2]
+    assert "weight" in repr(moved)
+
+
+def test_a_mixture_sums_blanks_out():
+    points = blobs()
+    points[np.random.default_rng(1).random(points.shape) < 0.05] = np.nan
+    fitted = sp.learn.fit(sp.GaussianMixture(3), points)
+    assert fitted.means == pytest.approx(np.array([[0, 0], [8, 0], [0, 8]]), abs=0.3)
+    whole = [
+        stats.multivariate_normal(*each).pdf([1, 2]) for each in zip(fitted.means, fitted.covariances, strict=True)
+    ]
+    half = stats.norm.pdf(7, fitted.means[:, 1], fitted.covariances[:, 1, 1] ** 0.5)
+    joint, rows = fitted.weights * np.array([whole, half, np.ones(3)]), [[1, 2], [None, 7], [None, None]]
+    assert sp.learn.log_likelihood(fitted, rows) == pytest.approx(np.log(joint.sum(1)))
+    assert fitted.responsibilities(rows) == pytest.approx(joint / joint.sum(1, keepdims=True))
+
+
+@pytest.mark.parametrize("points", [[3.0], [[1, 2]] * 9, [[0, 5], [1, 5], [9, 5]]])
+def test_a_mixture_of_few_or_equal_points_is_finite(points):
+    assert np.isfinite(sp.learn.fit(sp.GaussianMixture(4), points).fit_report.bic)
+
+
+def test_lecture_ratings(data):
+    frame = pd.read_csv(data / "tables/insteval/insteval.csv.gz")
+    train, test = frame[frame.test == 0], frame[frame.test == 1]
+    predicted = sp.learn.fit(sp.Recommender(3), train[["s", "d", "y"]]).predict(test.s, test.d)
+    lower, upper = predicted.interval(0.9)
+    assert np.sqrt(np.mean((predicted.mean - test.y) ** 2)) <= 1.2
+    assert 0.87 <= np.mean((lower < test.y) & (test.y < upper)) <= 0.93
+
+
+@pytest.mark.parametrize(("rank", "noise"), [(1, 0.05), (3, 0.5), (2, 1.5)])
+def test_a_planted_matrix_is_found(rank, noise):
+    random = np.random.default_rng(rank)
+    truth = random.normal(size=(150, rank)) @ random.normal(size=(rank, 100)) + random.normal(size=(150, 1)) + 3
+    seen, ratings = random.random(truth.shape) < 0.6, truth + noise * random.normal(size=truth.shape)
+    fitted = sp.learn.fit(sp.Recommender(6), *np.nonzero(seen), ratings[seen])
+    predicted = fitted.predict(*np.nonzero(~seen))
+    assert fitted.rank == rank
+    assert fitted.noise_sd == pytest.approx(noise, rel=0.05)
+    assert np.sqrt(np.mean((predicted.mean - ratings[~seen]) ** 2)) < 1.1 * noise
+    assert np.mean(np.abs(predicted.mean - ratings[~seen]) < 1.645 * predicted.sd) == pytest.approx(0.9, abs=0.02)
+    assert (np.diff(fitted.fit_report.history) > 0).all()
+    unseen = np.flatnonzero(~seen[7])
+    assert list(fitted.top_items(7, 3)) == unseen[np.argsort(-fitted.predict(7, unseen).mean)[:3]].astype(str).tolist()
+    # Between two newcomers nothing is known but the spread of all ratings.
+    strangers = pickle.loads(pickle.dumps(fitted)).predict("new", ["new"])
+    assert strangers.mean[0] == pytest.approx(ratings[seen].mean())
+    assert strangers.sd[0] == pytest.approx(ratings.std(), rel=0.05)
+
+
+def test_names_and_blanks_in_ratings():
+    users, items, ratings = ["ann", "ann", "bob", "bob", "cy"], ["x", "y", "x", "y", "y"], [5, 1, 4, 2, None]
+    fitted = sp.learn.fit(sp.Recommender(0), pl.DataFrame({"u": users, "i": items, "r": ratings}))
+    same = sp.learn.fit(sp.Recommender(0), [0, 0, 1, 1], [0, 1, 0, 1], ratings[:4])
+    assert fitted.users == ("ann", "bob")
+    assert fitted.predict(["bob", "cy"], "x").mean == pytest.approx(same.predict([1, 9], 0).mean)
+    assert fitted.top_items("ann") == {}
+    assert sp.learn.log_likelihood(fitted, users, items, ratings).sum() == pytest.approx(
+        fitted.fit_report.log_likelihood
+    )
+
+
+@pytest.mark.parametrize(
+    ("action", "message"),
+    [
+        (lambda: sp.GaussianMixture(0), "components"),
+        (lambda: sp.GaussianMixture(2).weights, "not fitted"),
+        (lambda: sp.learn.fit(sp.GaussianMixture(2), []), "no points"),
+        (lambda: sp.learn.fit(sp.GaussianMixture(2), [[1, np.inf]]), "infinite"),
+        (lambda: sp.learn.fit(sp.GaussianMixture(2), pd.DataFrame({"a": [1], "b": ["x"]})), "column 'b'"),
+        (lambda: sp.learn.fit(sp.Recommender(), [1], [1, 2], [3]), "one length"),
+        (lambda: sp.learn.fit(sp.Recommender(), [np.nan], [1], [3]), "blank"),
+        (lambda: sp.Recommender().predict("a", "b"), "not fitted"),
+    ],
+)
+def test_bad_input_is_named(action, message):
+    with pytest.raises(sp.SumprodError, match=message):
+        action()
