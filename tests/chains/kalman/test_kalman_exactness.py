@@ -126,6 +126,24 @@ def test_long_series_equal_statsmodels(share):
     assert np.array_equal(np.isnan(errors.standardized), np.isnan(y))
 
 
+def test_a_diffuse_seasonal_model_equals_statsmodels():
+    structural = pytest.importorskip("statsmodels.tsa.statespace.structural")
+    random = np.random.default_rng(0)
+    y = with_blanks(random, random.normal(size=300).cumsum() + 5 * np.sin(np.arange(300) * np.pi / 6), 0.15)
+    seasons = [{"period": 12, "harmonics": 4}]
+    peer = structural.UnobservedComponents(y, "lltrend", freq_seasonal=seasons, use_exact_diffuse=True)
+    wanted = peer.smooth([1, 0.5, 0.01, 0.1])
+    found = sp.StateSpace(
+        transition=peer["transition"],
+        process_cov=peer["selection"] @ peer["state_cov"] @ peer["selection"].T,
+        observation=peer["design"],
+        observation_cov=peer["obs_cov"],
+    ).smooth(y)
+    # The peer's covariances are off by 1e-9 here, as the Gaussian graph shows.
+    assert_close(found, (wanted.smoothed_state.T, wanted.smoothed_state_cov.T), 1e-7)
+    assert found.log_likelihood == pytest.approx(wanted.llf + 10 * np.log(2 * np.pi) / 2, rel=1e-12)
+
+
 @pytest.mark.parametrize("kind", ["forgets", "remembers", "long gap", "diffuse", "varies"])
 def test_blocks_run_side_by_side_equal_blocks_run_in_turn(kind, monkeypatch):
     random = np.random.default_rng(3)

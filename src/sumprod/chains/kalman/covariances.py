@@ -15,7 +15,7 @@ import numpy as np
 
 from sumprod.algebra.arrays import Flags, Floats, Ints
 from sumprod.chains.kalman.factored import absorb, any_flat, decompose, expand, observe, repeats
-from sumprod.chains.kalman.rows import Form, add_row, at, clear, copy
+from sumprod.chains.kalman.rows import Form, add_row, at, clear, copy, known
 from sumprod.runtime import allocating_kernel, helper, inline, kernel, wide
 
 # What a pass is for: the state after each reading, before it, or given all readings.
@@ -80,6 +80,7 @@ def _load_reading(
 def _keep(
     form: Form, loadings: Floats, kept_weights: Floats, table: Floats, weights: Floats, half: int, size: int
 ) -> None:
+    size = known(form, size)
     for row in range(size):
         form.move(form, loadings, row * size, table, (2 * row + half) * size, size)
     form.move(form, kept_weights, wide(0), weights, wide(0), size)
@@ -105,7 +106,7 @@ def filter_covariances(
     `spread` is the state's loadings with its weights as a last row, and is brought up to date. The result is the number
     of steps, the number of slots, and the part of the log-likelihood that does not depend on the readings' values.
     """
-    size = form.size if form.size else spread.shape[1]
+    size = known(form, spread.shape[1])
     readings, states = observations.shape[1:]
     width, zero, one = 2 * size if purpose == SMOOTH else size, wide(0), wide(1)
     # Separate arrays, so that the compiler can tell that they do not overlap.
@@ -183,7 +184,7 @@ def smooth_covariances(form: Form, trace: Trace, states: int, spread: Floats, co
 
     `spread` is that of the last step's sources given all readings, and becomes that of the sources before the first.
     """
-    size, zero = form.size if form.size else spread.shape[1], wide(0)
+    size, zero = known(form, spread.shape[1]), wide(0)
     table, before, rows = np.zeros(size * size), np.zeros(size * size), np.zeros(2 * size * size)
     weights, weights_before, row_weights = np.zeros(size), np.zeros(size), np.zeros(2 * size)
     loadings, spare, square = np.zeros(size * size), np.zeros(size * size), np.zeros(size * size)
@@ -218,7 +219,7 @@ def smooth_covariances(form: Form, trace: Trace, states: int, spread: Floats, co
 @allocating_kernel
 def expand_each(form: Form, loadings: Floats, weights: Floats, shown: int, covs: Floats) -> None:
     """Write out the covariance of each flat row of square loadings."""
-    size = form.size if form.size else weights.shape[1]
+    size = known(form, weights.shape[1])
     spare, square = np.zeros(size * size), np.zeros(size * size)
     for slot in range(len(covs)):
         expand(form, covs[slot], shown, loadings[slot], weights[slot], spare, square, size)

@@ -11,7 +11,7 @@ meets those.
 import math
 
 from sumprod.algebra.arrays import Floats
-from sumprod.chains.kalman.rows import Form, add_row, at, copy, settled
+from sumprod.chains.kalman.rows import Form, add_row, at, copy, known, settled
 from sumprod.runtime import helper, inline
 
 # A variance below this has no finite inverse to spare, and counts as zero.
@@ -121,13 +121,15 @@ def absorb(
     for pivot in range(pivots):
         own = table_weights[at(pivot)]
         even, odd = own, 0.0
-        for pair in range(count // 2):
-            upper, lower = rows[at(2 * pair * stride + pivot)], rows[at((2 * pair + 1) * stride + pivot)]
-            heavy_upper, heavy_lower = weights[at(2 * pair)] * upper, weights[at(2 * pair + 1)] * lower
-            column[at(2 * pair)], column[at(2 * pair + 1)] = upper, lower
-            column[at(count + 2 * pair)], column[at(count + 2 * pair + 1)] = heavy_upper, heavy_lower
-            even += heavy_upper * upper
-            odd += heavy_lower * lower
+        for square in range(count // known(form, count)):
+            for pair in range(known(form, count) // 2):
+                row = square * form.size + 2 * pair
+                upper, lower = rows[at(row * stride + pivot)], rows[at((row + 1) * stride + pivot)]
+                heavy_upper, heavy_lower = weights[at(row)] * upper, weights[at(row + 1)] * lower
+                column[at(row)], column[at(row + 1)] = upper, lower
+                column[at(count + row)], column[at(count + row + 1)] = heavy_upper, heavy_lower
+                even += heavy_upper * upper
+                odd += heavy_lower * lower
         variance, top = even + odd, pivot * stride
         flat = -1 if form.size else _isolate_flat(rows, weights, column, count, stride, width, tolerance)
         if flat >= 0:
@@ -166,6 +168,7 @@ def observe(
 
     It fills in the gain of each quantity, and gives the number's variance beforehand, as a weight.
     """
+    size = known(form, size)
     flat = -1 if form.size else _isolate_flat(table, weights, column, size, 2 * size, width, tolerance)
     if flat >= 0:
         copy(gain, 0, table, 2 * size * flat, width)
@@ -204,6 +207,7 @@ def expand(
     form: Form, cov: Floats, shown: int, loadings: Floats, weights: Floats, spare: Floats, square: Floats, size: int
 ) -> None:
     """Write out the covariance of the first `shown` quantities, exactly symmetric. Flat sources make it infinite."""
+    size = known(form, size)
     for row in range(size):
         weight = max(weights[at(row)], 0.0)
         for place in range(size):

@@ -4,7 +4,7 @@ import numpy as np
 
 from sumprod.algebra.arrays import Flags, Floats, Ints
 from sumprod.chains.kalman.covariances import FILTER, PREDICT, SMOOTH, Trace, of_step
-from sumprod.chains.kalman.rows import VECTOR, Form, at, copy
+from sumprod.chains.kalman.rows import VECTOR, Form, at, copy, known
 from sumprod.runtime import allocating_kernel, inline, wide
 from sumprod.runtime.vectors import Vector, load, spread, store
 
@@ -15,6 +15,7 @@ LANES = 72
 @inline
 def _move(form: Form, mean: Floats, offsets: Floats, transition: Floats, before: Floats, size: int, lane: int) -> None:
     """mean = transition @ mean, and offsets = 0, in one vector of lanes."""
+    size = known(form, size)
     for row in range(size):
         store(before, row * VECTOR, load(form, mean, row * LANES + lane))
     for row in range(size):
@@ -28,16 +29,17 @@ def _move(form: Form, mean: Floats, offsets: Floats, transition: Floats, before:
 @inline
 def _correct(form: Form, target: Floats, gains: Floats, start: int, error: Vector, size: int, lane: int) -> None:
     """target += gains * error, in one vector of lanes."""
+    size = known(form, size)
     for row in range(size):
         store(target, row * LANES + lane, load(form, target, row * LANES + lane) + gains[at(start + row)] * error)
 
 
 @inline
-def _scatter(means: Floats, starts: Ints, step: int, source: Floats, size: int) -> None:
+def _scatter(form: Form, means: Floats, starts: Ints, step: int, source: Floats, size: int) -> None:
     for lane in range(len(starts)):
         target = means[at(starts[lane] + step)]
         # The padded size is a constant, so this unrolls.
-        for row in range(size):
+        for row in range(known(form, size)):
             if row < len(target):
                 target[at(row)] = source[at(row * LANES + lane)]
 
@@ -65,7 +67,7 @@ def filter_means(
     smoothing, `trail` (steps, 2 * size * lanes) takes each filtered mean and then the offsets; otherwise `means` takes
     the result. `pushes` from controls and `errors`, the innovations, lie as `values` does, or have no rows.
     """
-    size = form.size if form.size else trace.weights.shape[1]
+    size = known(form, trace.weights.shape[1])
     (states, lanes), readings, zero = carried.shape, values.shape[1], wide(0)
     mean, offsets, before = np.zeros(size * LANES), np.zeros(size * LANES), np.zeros(size * VECTOR)
     unmixed, transition = np.zeros(readings * LANES), np.zeros(size * size)
@@ -89,7 +91,7 @@ def filter_means(
                 for row in range(states):
                     mean[at(row * LANES + lane)] += pushes[starts[lane] + step - 1, row]
         if purpose == PREDICT:
-            _scatter(means, starts, step, mean, size)
+            _scatter(form, means, starts, step, mean, size)
         mixing, directions, gains = trace.mixing[slot], trace.directions[slot], trace.gains[slot]
         for reading in range(readings):
             if not seen[at(step), at(reading)]:
@@ -120,7 +122,7 @@ def filter_means(
                     kept[at(row * lanes + lane)] = mean[at(row * LANES + lane)]
                     kept[at((size + row) * lanes + lane)] = offsets[at(row * LANES + lane)]
         elif purpose == FILTER and len(means):
-            _scatter(means, starts, step, mean, size)
+            _scatter(form, means, starts, step, mean, size)
     for row in range(states):
         copy(carried[row], zero, mean, row * LANES, lanes)
     for lane in range(lanes):
@@ -135,7 +137,7 @@ def smooth_means(
 
     mean = filtered mean + sources @ loadings;  sources before = offsets + sources @ links
     """
-    size, lanes, zero = form.size if form.size else len(carried), len(starts), wide(0)
+    size, lanes, zero = known(form, len(carried)), len(starts), wide(0)
     mean, sources, earlier = np.zeros(size * LANES), np.zeros(size * LANES), np.zeros(size * LANES)
     for row in range(size):
         copy(sources, row * LANES, carried[row], zero, lanes)
@@ -149,7 +151,7 @@ def smooth_means(
                     state += loadings[at(row * size + place)] * sources[at(row * LANES + lane)]
                     source += links[at(row * size + place)] * sources[at(row * LANES + lane)]
                 mean[at(place * LANES + lane)], earlier[at(place * LANES + lane)] = state, source
-        _scatter(means, starts, first + done, mean, size)
+        _scatter(form, means, starts, first + done, mean, size)
         for lane in range(lanes):
             for row in range(size):
                 sources[at(row * LANES + lane)] = earlier[at(row * LANES + lane)]

@@ -185,7 +185,7 @@ class Tracker(Displayed):
         """Run the last step of a series of one step, which has no move, or of two."""
         form, spread, first, seen = form_of(0), self._spread.copy(), len(values) - 1, values == values
         trace, work = empty_trace(1, spread.shape[1], values.shape[1], FILTER), len(spread) ** 3
-        tolerance = CANCELLATION if is_exact or spread[-1].min() < 0 else 0.0
+        tolerance = CANCELLATION if is_exact or spread[-1, : len(self._mean)].min() <= 0 else 0.0
         *_, constant = filter_covariances.sized(work)(
             form, *stacks, seen, first, spread, trace, FILTER, tolerance, False
         )

@@ -22,6 +22,12 @@ LARGEST_UNROLLED = 16
 
 
 @inline
+def known(form: "Form", size: int) -> int:
+    """The size, as a constant if the form has one. A helper is optimised before it is inlined, so each must ask."""
+    return form.size if form.size else size
+
+
+@inline
 def settled(left: float, right: float, tolerance: float) -> float:
     """A sum, or zero if its terms cancel to within the tolerance."""
     total = left + right
@@ -180,14 +186,18 @@ def _reflect_unrolled(
         place, one = VECTOR * part, spread(form, 1.0)
         old = load(form, pivot_row, place)
         even, odd = own * old, spread(form, -0.0)
-        for pair in range(count // 2):
-            even += column[at(count + 2 * pair)] * load(form, rows, 2 * pair * stride + place)
-            odd += column[at(count + 2 * pair + 1)] * load(form, rows, (2 * pair + 1) * stride + place)
+        for square in range(count // form.size):
+            for pair in range(form.size // 2):
+                row = square * form.size + 2 * pair
+                even += column[at(count + row)] * load(form, rows, row * stride + place)
+                odd += column[at(count + row + 1)] * load(form, rows, (row + 1) * stride + place)
         new, is_pivot = (even + odd) * scale, from_bits(form, (1 << pivot) >> place)
         shift = where(is_pivot, one, new * fresh + old * stale)
         store(pivot_row, place, where(is_pivot, one, new))
-        for row in range(count):
-            store(rows, row * stride + place, load(form, rows, row * stride + place) - column[at(row)] * shift)
+        for square in range(count // form.size):
+            for within in range(form.size):
+                row = square * form.size + within
+                store(rows, row * stride + place, load(form, rows, row * stride + place) - column[at(row)] * shift)
 
 
 @helper
@@ -231,8 +241,10 @@ def _move(form: "Form", target: Floats, to: int, source: Floats, start: int, wid
 
 @inline
 def _move_unrolled(form: "Form", target: Floats, to: int, source: Floats, start: int, width: int) -> None:
-    for part in range(width // VECTOR):
-        store(target, to + VECTOR * part, load(form, source, start + VECTOR * part))
+    for row in range(width // form.size):
+        for part in range(form.size // VECTOR):
+            place = row * form.size + VECTOR * part
+            store(target, to + place, load(form, source, start + place))
 
 
 class Form(Width):
