@@ -8,6 +8,7 @@ import numpy as np
 
 import sumprod as sp
 from benchmarks.harness import Failed, figure, isolated, peak_bytes, print_head, print_row, summary
+from sumprod.runtime import jit_mode
 
 SYMBOLS, ITERATIONS = 32, 10
 JOBS = ("Smooth", "Viterbi", "Baum-Welch")
@@ -101,6 +102,7 @@ def comparable(job, answer, case):
     return (np.log(case.initial[answer[0]]) + steps) / len(answer)
 
 
+@jit_mode("on")  # A process interprets its first few tiny jobs, and this measures those that follow.
 def measure(side, case, seconds):
     """Each job's first call, which loads or compiles, and the best of the later ones. Then the peak memory."""
     found = []

@@ -62,7 +62,7 @@ class CRF:
         self._transition: Any = None
         self._columns: dict[str, int] = {}
         self._fit_report, forbidden = fit_report, list(forbidden)
-        if tags is None:
+        if self._tags is None:
             if weights is not None or transition is not None or forbidden:
                 raise ModelError("A CRF with weights, a transition or forbidden moves needs its tags too.")
             return

@@ -76,7 +76,7 @@ class Tokens(NamedTuple):
         """A row for each token. Names that have no column are left out."""
         columns = np.fromiter(map(attributes.get, self.names, itertools.repeat(-1)), np.int64, len(self.names))
         is_known = columns >= 0
-        return Sparse(starts_of(is_known)[self.entries], columns[is_known], self.values[is_known])
+        return Sparse(starts_of(is_known.view(np.int8))[self.entries], columns[is_known], self.values[is_known])
 
 
 def read_tokens(features: Any, batched: bool | None = None) -> Tokens:

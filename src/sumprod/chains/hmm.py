@@ -73,8 +73,8 @@ class HMM:
         named = None if states is None else as_states(states, "states")
         given = {
             "states": named and named.count,
-            "initial": None if initial is None else len(self._initial),
-            "transition": None if transition is None else self._transition.shape[-1],
+            "initial": None if self._initial is None else len(self._initial),
+            "transition": None if self._transition is None else self._transition.shape[-1],
             "emissions": emissions.state_count,
         }
         counts = {name: count for name, count in given.items() if count}

@@ -101,7 +101,7 @@ def smoothed(chains: Chains, pairs: Literal["summed", "each"] | None = None, wei
     log_z, sums = _run(chains, SUM_PRODUCT, job, halving=mode != EACH)
     found = None
     if mode != NO_PAIRS:
-        found = _blanked(each, chains, log_z, 0) if mode == EACH else sum(sums).reshape(links.transition.shape)
+        found = _blanked(each, chains, log_z, 0) if mode == EACH else np.sum(sums, 0).reshape(links.transition.shape)
     return Smoothed(log_z, _blanked(table, chains, log_z, 0), found)
 
 
@@ -233,7 +233,7 @@ def _run(chains: Chains, semiring: Semiring, job: Job, halving: bool) -> tuple[F
                     total = job(semiring, piece, stopped)[1]
                 stopped = np.where(failed, RUNNING, 0)
                 in_logs, rest = job(LOG_SUM_PRODUCT, piece, stopped)
-                own, total = np.where(failed, in_logs, own), None if total is None else total + rest
+                own, total = np.where(failed, in_logs, own), None if total is None or rest is None else total + rest
             own[failed & (stopped != RUNNING)] = -np.inf
         log_z[piece.first : piece.stop], sums[number] = own, total
 

@@ -30,7 +30,7 @@ class Rows(NamedTuple):
     values: Floats  # (rows, states): exp(logs - peaks), or `logs` again for a semiring of logs.
     logs: Floats
     peaks: Floats  # (rows,)
-    index: Ints  # (steps,): the row of each step. It is empty if the steps have a row each.
+    of_step: Ints  # (steps,): the row of each step. It is empty if the steps have a row each.
 
 
 class Track(NamedTuple):

@@ -92,7 +92,8 @@ def as_array(data: Any) -> Any:
     if isinstance(data, np.ndarray):
         if type(data) is np.ndarray or not np.ma.isMaskedArray(data):
             return np.asarray(data)
-        return np.where(np.ma.getmaskarray(data), np.nan if data.dtype.kind in "biuf" else None, np.ma.getdata(data))
+        blank: Any = np.nan if data.dtype.kind in "biuf" else None
+        return np.where(np.ma.getmaskarray(data), blank, np.ma.getdata(data))
     if hasattr(data, "column_names"):  # An Arrow table has no array of its own when its columns differ in type.
         return np.column_stack([np.asarray(column) for column in data.columns])
     if isinstance(data, list | tuple):

@@ -89,7 +89,9 @@ class _ByStep(Displayed):
 
     def _columns(self, rows: slice) -> dict[str, Any]:
         own, lengths = self._own_columns(rows), np.diff(self._outline.starts)
-        places = {"sequence": np.repeat(np.arange(len(lengths)), lengths)} if self._outline.batched else {}
+        places: dict[str, Any] = (
+            {"sequence": np.repeat(np.arange(len(lengths)), lengths)} if self._outline.batched else {}
+        )
         places["step"] = runs(np.zeros_like(lengths), lengths)
         return {free_name(name, own): values[rows] for name, values in places.items()} | own
 

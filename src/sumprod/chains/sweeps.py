@@ -18,7 +18,7 @@ from sumprod.algebra.arrays import Floats, Ints
 from sumprod.algebra.semirings import Semiring
 from sumprod.chains.potentials import Rows, Track
 from sumprod.chains.products import Size, accumulate, count_of, send
-from sumprod.runtime import helper, inline, kernel
+from sumprod.runtime import helper, inline, kernel, wide
 
 # What a sweep does with its table: nothing, keep `outgoing`, keep that normalised, or turn what was kept to beliefs.
 PASS, KEEP, FILTER, MEET = range(4)
@@ -64,7 +64,7 @@ def _move(track: Track, step: int, start: int) -> int:
 
 @inline
 def _row(rows: Rows, step: int) -> int:
-    return rows.index[step] if len(rows.index) else step
+    return rows.of_step[step] if len(rows.of_step) else step
 
 
 @inline
@@ -148,6 +148,42 @@ def _flush(semiring: Semiring, pairs: Pairs, waiting: int) -> None:
         accumulate(semiring, pairs.left[source][:waiting], pairs.right, pairs.out[0, source], False)
 
 
+@inline
+def _meet(
+    semiring: Semiring, size: Size, track: Track, step: int, move: int, lift: float, weight: float,
+    carry: Floats, table: Floats, pairs: Pairs, waiting: int,
+) -> tuple[int, bool]:  # fmt: skip
+    """Turn a step's kept row into its belief, and add `weight` times the marginal of the move into it to `pairs`.
+
+    Give the number of steps that now wait in `pairs`, and whether the belief was within range.
+    """
+    states = count_of(size, carry.shape[1])
+    incoming, outgoing, belief, kept = carry[step & 1], carry[2], carry[3], table[step]
+    for state in range(states):
+        belief[state] = semiring.times(incoming[state], kept[state])
+    peak, total = _total(semiring, states, belief)
+    # `outgoing` has the scale that `incoming` had before it was recentred by `lift`.
+    pair_total = total * math.exp(lift) if semiring.scaled and lift else total
+    if not min(total, pair_total) >= FLOOR:
+        return waiting, False
+    if weight:
+        factor = weight / pair_total
+        if semiring.scaled and not size.fixed and len(pairs.right):
+            for state in range(states):
+                pairs.left[state, waiting] = outgoing[state]
+            for state in range(states):
+                pairs.right[waiting, state] = kept[state] * factor
+            waiting += 1
+            if waiting == len(pairs.right):
+                _flush(semiring, pairs, waiting)
+                waiting = 0
+        else:
+            out = pairs.out[step - 1 if pairs.mode == EACH else move]
+            _pair(semiring, states, outgoing, track.matrices[move], kept, peak + lift, factor, out)
+    _rescale(states, belief, total, kept)
+    return waiting, True
+
+
 @kernel
 def sweep(
     semiring: Semiring, size: Size, track: Track, rows: Rows, starts: Ints, first: int, stop: int, mode: int,
@@ -159,7 +195,7 @@ def sweep(
     Each sequence's `log_z` is added to, and `stopped` gets the step at which it left the range or became impossible.
     """
     states, heading = count_of(size, carry.shape[1]), track.heading
-    outgoing, belief, waiting = carry[2], carry[3], 0
+    outgoing, waiting = carry[2], wide(0)
     sums = semiring.scaled or semiring.shifted
     for turn in range(len(starts) - 1):
         sequence, entry, last, step, length = _leg(starts, turn, heading, first, stop)
@@ -185,30 +221,11 @@ def sweep(
                 scale += lift
 
             if sums and mode == MEET:
-                kept = table[step]
-                for state in range(states):
-                    belief[state] = semiring.times(incoming[state], kept[state])
-                peak, total = _total(semiring, states, belief)
-                # `outgoing` has the scale that `incoming` had before it was recentred.
-                pair_total = total * math.exp(lift) if semiring.scaled and lift else total
-                if not min(total, pair_total) >= FLOOR:
+                weight = 0.0 if pairs.mode == NO_PAIRS or step in (entry, pairs.skipped) else pairs.weights[sequence]
+                waiting, is_sound = _meet(semiring, size, track, step, move, lift, weight, carry, table, pairs, waiting)
+                if not is_sound:
                     stopped[sequence] = step
                     break
-                if pairs.mode != NO_PAIRS and step != entry and step != pairs.skipped:
-                    factor = pairs.weights[sequence] / pair_total
-                    if semiring.scaled and not size.fixed and len(pairs.right):
-                        for state in range(states):
-                            pairs.left[state, waiting] = outgoing[state]
-                        for state in range(states):
-                            pairs.right[waiting, state] = kept[state] * factor
-                        waiting += 1
-                        if waiting == len(pairs.right):
-                            _flush(semiring, pairs, waiting)
-                            waiting = 0
-                    else:
-                        out = pairs.out[step - 1 if pairs.mode == EACH else move]
-                        _pair(semiring, states, outgoing, track.matrices[move], kept, peak + lift, factor, out)
-                _rescale(states, belief, total, kept)
 
             row = _row(rows, step)
             scores, peak = rows.values[row], rows.peaks[row]

@@ -41,7 +41,7 @@ def fit(
     restarts: int | None = None,
     seed: Any = 0,
     max_iterations: int = 1000,
-    tolerance: float = 1e-10,
+    tolerance: float = 1e-11,
 ) -> HMM:
     """Fit an HMM to one sequence or a list of them. Zeros in its probabilities stay zeros.
 

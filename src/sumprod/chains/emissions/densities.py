@@ -74,7 +74,7 @@ def full_logs(values: Floats, mean: Floats, cov: Floats) -> Floats:
 
 
 def _whitened_logs(values: Floats, mean: Floats, cov: Floats, logs: Floats) -> None:
-    width, factors = values.shape[1], np.linalg.cholesky(cov)
+    width, factors = values.shape[1], np.asarray(np.linalg.cholesky(cov), np.float64)
     offsets = -np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1) - width * _HALF_LOG_TAU
     work, readings, centres = logs.size * (2 + width * width / 8), frozen(values.view()), np.array(mean, order="C")
     run = _full_logs.sized(work)
