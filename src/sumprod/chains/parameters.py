@@ -43,8 +43,9 @@ def check_entries(values: Floats, name: str, is_allowed: Callable[[Floats], Any]
 
 def normalised(counts: Floats, old: Floats, pseudocount: float) -> Floats:
     """Rows of counts as probabilities. The zeros of `old` stay zeros, and a row with no counts stays as it was."""
-    counts = counts + pseudocount * (old > 0)
-    totals = counts.sum(axis=-1, keepdims=True)
+    if pseudocount:
+        counts = counts + pseudocount * (old > 0)
+    totals = np.add.reduce(counts, axis=-1, keepdims=True)
     return np.divide(counts, totals, out=old.copy(), where=totals > 0)
 
 

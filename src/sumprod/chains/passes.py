@@ -101,7 +101,9 @@ def smoothed(chains: Chains, pairs: Literal["summed", "each"] | None = None, wei
     log_z, sums = _run(chains, SUM_PRODUCT, job, halving=mode != EACH)
     found = None
     if mode != NO_PAIRS:
-        found = _blanked(each, chains, log_z, 0) if mode == EACH else np.sum(sums, 0).reshape(links.transition.shape)
+        found = (
+            _blanked(each, chains, log_z, 0) if mode == EACH else np.add.reduce(sums).reshape(links.transition.shape)
+        )
     return Smoothed(log_z, _blanked(table, chains, log_z, 0), found)
 
 

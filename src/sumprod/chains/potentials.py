@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints, aligned_empty, exp, finite_peak, frozen
+from sumprod.algebra.arrays import Floats, Ints, aligned_empty, frozen
 from sumprod.algebra.elementary import DOUBLE
 from sumprod.algebra.semirings import Semiring, larger
 from sumprod.chains.products import Size, by_rows, count_of, size_for
 from sumprod.errors import EvidenceError
-from sumprod.runtime import kernel
+from sumprod.runtime import helper, kernel
 
 FORWARD, BACKWARD = 1, -1
 _exp = DOUBLE.exp
@@ -142,22 +142,49 @@ class Links:
         return self._tracks[semiring.logs][heading == BACKWARD]
 
     def _both_tracks(self, in_logs: bool) -> tuple[Track, Track]:
+        given = np.array(self.transition.reshape(-1, self.states, self.states), order="C")
         ends = np.array([self.initial, self.final])
-        shift, end_shifts = finite_peak(self.transition, None).item(), finite_peak(ends, 1)
-        logs, ends = self.transition.reshape(-1, self.states, self.states) - shift, ends - end_shifts
-        least = math.exp(logs.min(initial=0, where=logs > -np.inf))
-        if not in_logs:
-            # A sweep must be able to tell a state that underflowed from one that is ruled out.
-            ends = np.maximum(exp(ends), (ends > -np.inf) * _LEAST_FLOAT)
+        logs = aligned_empty(2 * given.size).reshape(2, *given.shape)
+        values = logs if in_logs else aligned_empty(2 * given.size).reshape(2, *given.shape)
+        shifts = _shift_links.sized(20 * given.size)(given, in_logs, logs, values, ends)
+        return (
+            Track(FORWARD, values[0], logs[0], ends[0], ends[1], *shifts),
+            Track(BACKWARD, values[1], logs[1], ends[1], ends[0], *shifts),
+        )
 
-        def one_way(heading: int, turned: Floats) -> Track:
-            matrices = aligned_empty(turned.size).reshape(turned.shape)
-            matrices[...] = turned if in_logs else exp(turned)
-            enter, leave = ends[::heading]
-            log_matrices = matrices if in_logs else np.ascontiguousarray(turned)
-            return Track(heading, matrices, log_matrices, enter, leave, shift, float(end_shifts.sum()), least)
 
-        return one_way(FORWARD, logs), one_way(BACKWARD, logs.transpose(0, 2, 1))
+@helper
+def _peak(logs: Floats) -> float:
+    peak = -math.inf
+    for value in logs.flat:
+        peak = larger(peak, value)
+    return peak if peak > -math.inf else 0.0
+
+
+@kernel
+def _shift_links(
+    given: Floats, in_logs: bool, logs: Floats, values: Floats, ends: Floats
+) -> tuple[float, float, float]:
+    """Fill both directions of `logs` and `values`, and shift `ends` in place. Give the rest of a `Track`."""
+    shift, end_shift, least = _peak(given), 0.0, 0.0
+    for move in range(len(given)):
+        for source in range(given.shape[1]):
+            for target in range(given.shape[2]):
+                value = given[move, source, target] - shift
+                logs[0, move, source, target] = logs[1, move, target, source] = value
+                least = value if -math.inf < value < least else least
+                if not in_logs:
+                    values[0, move, source, target] = values[1, move, target, source] = math.exp(value)
+    for side in range(2):
+        peak = _peak(ends[side])
+        end_shift += peak
+        for state in range(ends.shape[1]):
+            value = ends[side, state] - peak
+            if not in_logs:
+                # A sweep must be able to tell a state that underflowed from one that is ruled out.
+                value = max(math.exp(value), _LEAST_FLOAT) if value > -math.inf else 0.0
+            ends[side, state] = value
+    return shift, end_shift, math.exp(least)
 
 
 class Chains(NamedTuple):

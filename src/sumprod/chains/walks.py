@@ -18,7 +18,7 @@ from sumprod.runtime.threads import for_each
 NO_TABLE = np.zeros((0, 0))
 _NO_PAIRS = Pairs(NO_PAIRS, np.zeros((0, 0, 0)), np.zeros(0), -1, NO_TABLE, NO_TABLE)
 _WAITING_STEPS = 32
-_LEAST_HALVED_STEPS = 512
+_SHORT, _LEAST_HALVED_STEPS = 64, 512
 
 
 class Piece(NamedTuple):
@@ -59,7 +59,9 @@ class Walk:
         self.first, self.stop = int(self.starts[0]), int(self.starts[-1])
         self.size = size_for(states, 0 if semiring.shifted else int(chains.starts[-1]))
         self.cost = step_cost(states) * (16 if semiring.shifted else 1)
-        self.carry = aligned_empty(4 * states).reshape(4, states)
+        # Aligned arrays take longer to make than a short sweep takes to run.
+        self.empty: Callable[[int], Floats] = aligned_empty if self.stop - self.first > _SHORT else np.empty
+        self.carry = self.empty(4 * states).reshape(4, states)
         self.log_z = np.zeros(len(stopped))
 
     @property
@@ -68,7 +70,7 @@ class Walk:
         return self.carry[2]
 
     def sweep(self, first: int, stop: int, mode: int, table: Floats, pairs: Pairs = _NO_PAIRS) -> None:
-        log_z = np.zeros_like(self.log_z) if mode == MEET else self.log_z
+        log_z = self.log_z.copy() if mode == MEET else self.log_z
         run = sweeps.sweep.sized((stop - first) * self.cost * 4)
         for low, high in self._calls(first, stop, self.cost):
             run(
@@ -83,9 +85,9 @@ class Walk:
             return None
         matrices, states = self.track.matrices, table.shape[1]
         waits = self.semiring.scaled and not self.size.fixed and len(matrices) == 1
-        sums, room = aligned_empty(matrices.size).reshape(matrices.shape), _WAITING_STEPS * waits
+        sums, room = self.empty(matrices.size).reshape(matrices.shape), _WAITING_STEPS * waits
         sums.fill(0)
-        left, right = aligned_empty(2 * room * states).reshape(2, room * states)
+        left, right = self.empty(2 * room * states).reshape(2, room * states)
         skipped = stop - 1 if self.heading == BACKWARD else -1
         pairs = Pairs(mode, sums, weights, skipped, left.reshape(states, room), right.reshape(room, states))
         self.sweep(first, stop, MEET, table, pairs)

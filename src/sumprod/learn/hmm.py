@@ -185,6 +185,8 @@ class _Problem:
         return float(found.log_z.sum()) + self.log_prior(point), Point(initial, transition, emissions)
 
     def log_prior(self, point: Point) -> float:
+        if not self.settings.pseudocount:
+            return 0.0
         tables = (parameters.log_prior(getattr(point, part), self.settings.pseudocount) for part in self._free_tables())
         return sum(tables) + (0 if "emissions" in self.fixed else point.emissions.log_prior(self.settings))
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sumprod.algebra.arrays import Floats, Ints, log
+from sumprod.algebra.arrays import Floats, Ints, frozen, log
 from sumprod.chains import parameters
 from sumprod.chains.drawing import draw_rows
 from sumprod.chains.emissions.base import BuiltIn, Settings
@@ -41,16 +41,22 @@ class Categorical(BuiltIn):
         self.is_complete = probabilities is not None
         if probabilities is None:
             return
-        table = self._probabilities = parameters.distributions(
-            probabilities, "probabilities", (2,), "(states, symbols)"
-        )
-        self.state_count, count = table.shape
+        table = parameters.distributions(probabilities, "probabilities", (2,), "(states, symbols)")
+        count = table.shape[1]
         self._symbols = self._symbols or as_states(count, "symbols")
         if self._symbols.count != count:
             raise ModelError(f"There are {self._symbols.count:,} symbols, but probabilities has {count:,} columns.")
-        self.parameters = parameters.free_entries(table)
+        self._hold(table)
+
+    def _hold(self, table: Floats) -> "Categorical":
+        """Take probabilities that need no check."""
+        self._probabilities, self.is_complete = frozen(table), True
+        self.state_count, self.parameters = len(table), parameters.free_entries(table)
         # The last row is for a missing reading.
-        self._scores = Scores(np.vstack([log(table.T), np.zeros(len(table))]))
+        logs = np.zeros((table.shape[1] + 1, len(table)))
+        logs[:-1] = log(table.T)
+        self._scores = Scores(logs)
+        return self
 
     @property
     def probabilities(self) -> Floats:
@@ -100,9 +106,9 @@ class Categorical(BuiltIn):
             return counts
 
         # Each share has a table of its own, which must not cost more than its steps do.
-        counts = np.sum(by_rows(count, steps, weights.size * (steps > 16 * self._symbols.count)), axis=0)
+        counts = np.add.reduce(by_rows(count, steps, weights.size * (steps > 16 * self._symbols.count)))
         table = parameters.normalised(counts[:-1].T, self._probabilities, settings.pseudocount)
-        return Categorical(table, self._symbols)
+        return Categorical(symbols=self._symbols)._hold(table)
 
     def log_prior(self, settings: Settings) -> float:
         return parameters.log_prior(self._probabilities, settings.pseudocount)
