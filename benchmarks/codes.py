@@ -125,8 +125,13 @@ def curves(least_rate: float = 1e-3, frame_errors: int = 50, most_edges: float =
         if not points:
             continue
         limits = {"frame_errors": frame_errors, "max_frames": int(most_edges / code.matrix.nnz), "seed": number}
-        cells = []
+        # A frame that fails after thousands of sweeps is slow, so those curves get less work.
+        is_slow, cells = options["max_iterations"] > 1000, []
+        limits["frame_errors"] = max(1, frame_errors // 4) if is_slow else frame_errors
         for name, variant in variants.items():
+            if variant and (is_slow or not is_same):
+                cells += ["not run", ""]
+                continue
             rates = code.simulate([point[0] for point in points], **limits, **options, **variant)
             tests = [
                 stats.fisher_exact([[errors, frames - errors], [ours.frame_errors, ours.frames - ours.frame_errors]])

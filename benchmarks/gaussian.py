@@ -9,11 +9,13 @@ from scipy.sparse.linalg import splu
 
 import sumprod as sp
 from benchmarks.harness import Failed, figure, isolated, milliseconds, print_head, print_row, speedup, timed
+from sumprod.runtime import jit_mode
 
 _ANCHOR = 0.1
 _SPLU_SETTINGS = [{}, {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}]
 
 
+@jit_mode("on")
 def grids(sides: Sequence[int] = (30, 100, 300, 600)) -> None:
     """Each time is for the whole job from a sparse matrix, with ordering. SciPy has the better of two settings."""
     first = isolated(lambda: _seconds(lambda: _variances(_grid(60)[0], np.ones(3600))), 300)

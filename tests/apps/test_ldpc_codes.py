@@ -80,15 +80,16 @@ def test_a_code_too_dense_to_avoid_short_cycles_is_still_regular():
 @pytest.mark.parametrize("schedule", ["layered", "flooding"])
 @pytest.mark.parametrize("seed", range(4))
 def test_a_code_without_cycles_has_the_exact_posteriors(seed, schedule):
-    code, compared = tree_code(seed), 0
-    llr = np.random.default_rng(seed).normal(size=(40, code.length))
-    result = code.decode(llr, rule="sum-product", schedule=schedule, precision="float64", posteriors=True)
-    # A frame whose checks hold stops early, before its messages have crossed the tree.
-    for frame in np.flatnonzero(result.iterations > code.checks):
-        exact = sp.infer(code.to_factor_graph(llr[frame])).marginals()["bit"].to_numpy()
-        np.testing.assert_allclose(result.llr[frame], np.log(exact[:, 0] / exact[:, 1]), atol=1e-9)
-        compared += 1
-    assert compared
+    code = tree_code(seed)
+    llr = np.random.default_rng(seed).normal(1, 1, size=(20, code.length))
+    options = {"rule": "sum-product", "schedule": schedule, "precision": "float64", "posteriors": True}
+    result = code.decode(llr, **options)
+    for ratios, posteriors in zip(llr, result.llr, strict=True):
+        exact = sp.infer(code.to_factor_graph(ratios)).marginals()["bit"].to_numpy()
+        np.testing.assert_allclose(posteriors, np.log(exact[:, 0] / exact[:, 1]), atol=1e-9)
+    assert result.success.any() and np.array_equal(result.success, ~(code.matrix @ result.bits.T % 2).any(axis=0))
+    errors = code.decode_syndromes(code.syndrome(llr < 0), abs(llr), **options)
+    assert np.array_equal(errors.bits ^ (llr < 0), result.bits) and np.array_equal(errors.success, result.success)
 
 
 def test_the_factor_graph_equals_a_sum_over_codewords():

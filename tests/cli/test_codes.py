@@ -58,6 +58,7 @@ def test_a_frame_that_fails_is_named(decode):
         (FRAMES.replace("0.4", "O.4"), [], "line 1: 'O.4' is not a number"),
         (FRAMES.replace("inf", "nan"), [], "line 2: Number 1 is NaN"),
         ("0,1,2,3,4,5,6\n" + FRAMES, [], "numbers of the columns"),
+        (FRAMES.replace("-2.1", "#DIV/0!"), [], "line 1: '#DIV/0!' is not a number"),
         ("", [], "no frames"),
         (WORDS, [], "--input bits"),
         (WORDS, ["--input", "bits"], "--error-rate"),

@@ -63,7 +63,7 @@ def ldpc(
     """Decode frames of an LDPC code, or simulate its error rates."""
     from sumprod.apps.ldpc import LDPC
 
-    tuning = {"rule": rule, "schedule": schedule, "max_iterations": max_iterations}
+    tuning: dict[str, Any] = {"rule": rule, "schedule": schedule, "max_iterations": max_iterations}
     tuning |= {"scale": scale, "offset": offset, "precision": precision}
     decoding = _given(input=holds, error_rate=error_rate, message=message, output=output)
     trial = _given(channel=channel, frame_errors=frame_errors, max_frames=max_frames, zero_word=zero_word, seed=seed)

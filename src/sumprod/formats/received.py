@@ -14,6 +14,8 @@ from sumprod.formats.storage import load
 
 _SEPARATORS = str.maketrans({**dict.fromkeys(',;|"[]', " "), "\N{MINUS SIGN}": "-"})
 _DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")
+# A spreadsheet's #VALUE! is a damaged number, and not a comment.
+_COMMENT = re.compile(r"#(?![A-Z]+[/!?]).*")
 _BIT_STRING = re.compile(r"[01]{2,}")
 
 
@@ -33,12 +35,13 @@ def read_frames(path: Path, length: int) -> NDArray[Any]:
 def _parse(source: Source, length: int) -> NDArray[Any]:
     rows: dict[int, NDArray[np.float64]] = {}
     for line, text in enumerate(source.text.split("\n"), 1):
-        words = _words(text.partition("#")[0], length)
+        words = _words(_COMMENT.sub("", text), length)
         try:
             row = np.array(words, float)
         except ValueError:
             others = [word for word in words if not _is_number(word)]
-            if rows or len(words) - len(others) >= max(len(others), length / 2):
+            numbers = len(words) - len(others)
+            if rows or numbers >= max(len(others), length / 2) or (numbers and len(words) == length):
                 raise source.error_on(line, f"{excerpt(others[0])} is not a number.") from None
             # It is a title or a header.
             continue

@@ -156,15 +156,15 @@ class Engine:
     def _report(self, reports: list[tuple[Ints, Report]], count: int, batched: bool) -> Report:
         report = reports[0][1] if reports else Report(self.method, True)
         if batched:
-            fields = {}
+            fields: dict[str, Any] = {}
             for name in ("converged", "iterations", "impossible", "solver", "residual"):
                 if getattr(report, name) is not None:
                     values = np.array([getattr(each, name) for _, each in reports] or [getattr(report, name)])
                     fields[name] = np.empty(count, values.dtype)
                     for (cases, _), value in zip(reports, values, strict=False):
                         fields[name][cases] = value
-            exact = all(each.exact for _, each in reports)
-            report = report._replace(exact=exact, **{name: frozen(each) for name, each in fields.items()})
+                    frozen(fields[name])
+            report = report._replace(exact=all(each.exact for _, each in reports), **fields)
         if self._warns and not np.all(report.converged):
             message = f"{self.method!r} did not converge within {np.max(report.iterations):,} iterations. Try 'exact'."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)

@@ -17,7 +17,7 @@ _Part = tuple[Ints, Floats]
 
 def observations(evidence: Any, system: System, reserve: Reserve) -> tuple[Floats, bool]:
     """Match evidence to a model. The flag tells whether it is a batch."""
-    parts: list[tuple[int | slice, Ints, Floats]]
+    parts: list[tuple[Any, Ints, Floats]]
     if isinstance(evidence, list | tuple):
         parts = [(case, *part) for case, each in enumerate(evidence) for part in _parts(each, system)]
         if any(values.ndim > 1 for _, _, values in parts):
@@ -81,7 +81,9 @@ def _column(column: Any) -> Any:
     """A column's numbers, or for a vector variable its lists of numbers, with None for each that is missing."""
     if column.dtype.is_numeric():
         return column.to_numpy()
-    cells = [None if is_null else cell for cell, is_null in zip(column.to_list(), column.is_null(), strict=True)]
+    cells: list[Any] = [
+        None if is_null else cell for cell, is_null in zip(column.to_list(), column.is_null(), strict=True)
+    ]
     blank = next(([None] * len(cell) for cell in cells if np.ndim(cell)), None)
     return [blank if cell is None else cell for cell in cells]
 

@@ -55,7 +55,7 @@ class Scratch(NamedTuple):
 
 @helper
 def invert(matrix: Floats, diagonal: Floats) -> tuple[int, float]:
-    """Invert in place, by Gauss and Jordan. Returns FINE or the row whose pivot is too small, and the log determinant."""
+    """Invert in place. Returns FINE or the row whose pivot is too small, and the log determinant."""
     size, log_determinant = len(diagonal), 0.0
     for lead in range(size):
         leading = matrix[lead * size : (lead + 1) * size]

@@ -40,7 +40,8 @@ def plot_error_rates(rates: ErrorRates | Mapping[str, ErrorRates], title: str = 
     ):
         raise QueryError("A plot takes a result of simulate, or a dict of those that are all on one channel.")
     figure = require("matplotlib.figure").Figure(figsize=(7, 4.8), layout="constrained")
-    axes, entries = figure.add_subplot(yscale="log"), {}
+    axes = figure.add_subplot(yscale="log")
+    entries: dict[str, Any] = {}
     for number, (label, curve) in enumerate(curves.items()):
         entries |= _draw(axes, curve, f"{label}: " * bool(label), f"C{number}")
     for number, (rate, limit) in enumerate({each.rate: each.shannon_limit for each in curves.values()}.items()):

@@ -11,16 +11,17 @@ from sumprod.algebra.arrays import Ints, frozen
 from sumprod.apps.ldpc.channels import CHANNELS
 from sumprod.apps.ldpc.construction import regular_matrix
 from sumprod.apps.ldpc.encoding import Encoder, encoded, encoder_of
+from sumprod.apps.ldpc.forests import decoded_to_the_end, is_forest
 from sumprod.apps.ldpc.inputs import binary_matrix, bits_of, ratios_of
 from sumprod.apps.ldpc.rates import ErrorRates
 from sumprod.apps.ldpc.results import Decoding
 from sumprod.apps.ldpc.simulation import Experiment, measure
-from sumprod.apps.ldpc.slices import Bits, sliced, unsliced
+from sumprod.apps.ldpc.slices import Bits, sliced, syndromes_of, unsliced
 from sumprod.errors import EvidenceError, QueryError
 from sumprod.factors.logic import Parity
 from sumprod.formats import alist
 from sumprod.formats.storage import PathLike, as_path, load, save
-from sumprod.loopy.parity import ParityDecoder
+from sumprod.loopy.parity import Decoded, ParityDecoder
 from sumprod.model import options
 from sumprod.model.graphs import FactorGraph
 from sumprod.model.results import Report
@@ -123,9 +124,8 @@ class LDPC:
 
     def syndrome(self, words: ArrayLike) -> Bits:
         """H @ word modulo 2, which is all zeros for a codeword."""
-        (bits, leading), (starts, members, _) = bits_of(words, self.length, "word"), self._matrix
-        sums = np.bitwise_xor.accumulate(np.pad(sliced(bits)[:, members], ((0, 0), (1, 0))), axis=1)
-        return unsliced(sums[:, starts[1:]] ^ sums[:, starts[:-1]], len(bits)).reshape(*leading, self.checks)
+        bits, leading = bits_of(words, self.length, "word")
+        return syndromes_of(self._matrix, bits).reshape(*leading, self.checks)
 
     def decode(
         self,
@@ -152,12 +152,12 @@ class LDPC:
         precision
             "float32" or "float64".
         posteriors
-            Whether to return the posterior ratios too, as `llr`.
+            Whether to return the posterior ratios too, as `llr`. On a code without cycles, sum-product then goes on
+            after the checks hold, until they are exact or `max_iterations` is reached.
         """
         ratios = ratios_of(llr, self._matrix.columns)
-        decoder = self._decoder(rule, schedule, scale, offset, precision)
-        rows = ratios.reshape(-1, ratios.shape[-1])
-        decoded = decoder.decode(rows, max_iterations=max_iterations, posteriors=posteriors)
+        rows, settings = ratios.reshape(-1, ratios.shape[-1]), (rule, schedule, scale, offset, precision)
+        decoded = self._decoded(rows, None, max_iterations, posteriors, settings)
         return Decoding(decoded, ratios.shape[:-1], (schedule, rule))
 
     def decode_syndromes(
@@ -193,9 +193,8 @@ class LDPC:
         prior = ratios_of(np.full(self.length, prior) if np.isscalar(prior) else prior, self.length)
         if prior.shape[:-1] not in ((), (1,), leading):
             raise EvidenceError(f"The prior has shape {prior.shape}, but the syndromes' frames have {leading}.")
-        decoder = self._decoder(rule, schedule, scale, offset, precision)
-        rows = prior.reshape(-1, self.length)
-        decoded = decoder.decode(rows, bits, max_iterations=max_iterations, posteriors=posteriors)
+        rows, settings = prior.reshape(-1, self.length), (rule, schedule, scale, offset, precision)
+        decoded = self._decoded(rows, bits, max_iterations, posteriors, settings)
         return Decoding(decoded, leading, (schedule, rule))
 
     def simulate(
@@ -283,6 +282,17 @@ class LDPC:
             logs = -np.logaddexp(0, np.stack([-ratios, ratios], axis=1))
             graph.add_factors(bits.reshape(-1, 1), log_table=logs, name="channel")
         return graph
+
+    @functools.cached_property
+    def _is_forest(self) -> bool:
+        return is_forest(self._matrix)
+
+    def _decoded(self, ratios: Any, syndromes: Bits | None, most: int, posteriors: bool, settings: Any) -> Decoded:
+        decoder, (rule, schedule, _, _, precision) = self._decoder(*settings), settings
+        if posteriors and rule == "sum-product" and self._is_forest:
+            chosen = {"rule": rule, "schedule": schedule, "precision": precision}
+            return decoded_to_the_end(self._matrix, ratios, syndromes, most, **chosen)
+        return decoder.decode(ratios, syndromes, max_iterations=most, posteriors=posteriors)
 
     def _decoder(self, rule: str, schedule: str, scale: float | None, offset: float, precision: str) -> ParityDecoder:
         key = rule, schedule, scale, offset, precision

@@ -1,7 +1,7 @@
 """A systematic encoder for any parity-check matrix, whose rows may be dependent.
 
 A check gives its last bit from its earlier ones, so most bits follow in turn from the sparse matrix itself. Only the
-checks whose last bit is given by another need dense elimination. That yields a core of bits, each a sum of message bits.
+checks whose last bit is given by another need dense elimination. That gives a core of sums of message bits.
 The message is the earliest set of bits that determines the rest, which for the standard codes is the first bits.
 """
 

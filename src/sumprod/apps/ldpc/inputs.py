@@ -16,7 +16,7 @@ def binary_matrix(given: Any) -> BinaryMatrix:
     """From a dense or a SciPy sparse matrix of zeros and ones."""
     is_sparse = "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(given)
     try:
-        matrix = given if is_sparse else np.asarray(given)
+        matrix: Any = given if is_sparse else np.asarray(given)
     except ValueError:
         matrix = np.empty(0)
     if matrix.ndim != 2 or not matrix.shape[1] or matrix.dtype.kind not in "buif":
@@ -72,4 +72,4 @@ def bits_of(given: Any, length: int, subject: str) -> tuple[Bits, tuple[int, ...
     is_plain = frames.dtype.kind in "bu" and frames.max(initial=0) <= 1
     for frame, bit in () if is_plain else np.argwhere((frames != 0) & (frames != 1))[:1]:
         raise EvidenceError(f"Bit {bit} of {subject} {frame} is {frames[frame, bit]}. It must be 0 or 1.")
-    return np.require(frames, np.uint8, "CW"), leading
+    return np.require(frames, np.uint8, ["C", "W"]), leading

@@ -58,7 +58,7 @@ class Experiment(NamedTuple):
         )
         draws = source.random_raw(frames * length // 2).view(np.uint32).reshape(frames, length)
         if self.sends_zeros:
-            words = np.zeros((frames // LANES, length), np.int64)
+            words: Ints = np.zeros((frames // LANES, length), np.int64)
         else:
             words = encoded(self.encoder, source.random_raw((frames // LANES, len(message_bits))).view(np.int64))
         ratios = channel.send(words, draws, self.level, len(message_bits) / length)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sumprod.algebra.arrays import Ints
+from sumprod.formats.alist import BinaryMatrix
 from sumprod.runtime import inline, kernel, wide
 
 Bits = NDArray[np.uint8]
@@ -25,6 +26,12 @@ def unsliced(slices: Ints, frames: int) -> Bits:
     bits = np.empty((frames, slices.shape[1]), np.uint8)
     _unslice.sized(bits.size)(np.ascontiguousarray(slices), bits)
     return bits
+
+
+def syndromes_of(matrix: BinaryMatrix, bits: Bits) -> Bits:
+    """H @ row modulo 2, for each row of bits."""
+    sums: Ints = np.bitwise_xor.accumulate(np.pad(sliced(bits)[:, matrix.members], ((0, 0), (1, 0))), axis=1)
+    return unsliced(sums[:, matrix.starts[1:]] ^ sums[:, matrix.starts[:-1]], len(bits))
 
 
 @inline
