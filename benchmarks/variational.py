@@ -92,7 +92,7 @@ def skill(count=20_000, converged_count=1000):
         print_row([label, *times, f"{difference:.1e}"])
     print(
         f"\nSmoothing to convergence: {figure(1e3 * ours['whole'])} ms, {ours['sweeps']} sweeps. First call, with "
-        f"loading or compiling: {figure(ours['first'])} s. Peak memory: {megabytes(ours)} MB against {megabytes(peer)} MB."
+        f"loading or compiling: {figure(ours['first'])} s. Peak MB: {megabytes(ours)} against {megabytes(peer)}."
     )
 
 

@@ -113,3 +113,10 @@ def test_names_and_blanks_in_ratings():
 def test_bad_input_is_named(action, message):
     with pytest.raises(sp.SumprodError, match=message):
         action()
+
+
+def test_spare_components_are_pruned_however_many_points_there_are():
+    points = np.random.default_rng(0).normal(size=(30_000, 2)) + np.tile([[0, 0], [6, 0], [0, 6]], (10_000, 1))
+    fitted = sp.learn.fit(sp.GaussianMixture(10), points, max_iterations=100)
+    assert fitted.weights == pytest.approx([1 / 3] * 3 + [0] * 7, abs=0.005)
+    assert (np.diff(fitted.fit_report.history) > 0).all()

@@ -96,6 +96,8 @@ def test_columns_and_dates_of_any_kind_and_order():
     for frame in (zoned, texts, pl.DataFrame(columns), pl.DataFrame(columns).to_arrow()):
         found = SMALL.smooth(*(frame[name] for name in columns))
         assert table(found) == pytest.approx(expected, abs=1e-5)
+    for time in (days.astype(str), (dates - dates[0]).astype("timedelta64[ns]"), dates.tolist()):
+        assert table(SMALL.smooth(first, second, outcome, time)) == pytest.approx(expected, abs=1e-5)
     assert found.curve(first[0]).time[0] == dates[0]
     assert len(found.to_frame()) == 8
     assert "player" in repr(found)
@@ -121,6 +123,7 @@ def test_a_wild_upset_and_a_long_ranking_stay_finite():
     [
         ((["a"], ["a"], [1]), "'a' appears twice in match 0"),
         ((["a"], ["b"], [2]), "1, 0 or -1"),
+        ((["a"], ["b"], [False]), "loss or a draw"),
         ((["a"], ["b"], [0]), "draw_probability"),
         ((["a", "c"], ["b"], [1]), "2, 1 and 1"),
         ((["a"], [None], [1]), "blank"),

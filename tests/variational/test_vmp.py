@@ -155,3 +155,22 @@ def test_a_users_rule_reaches_the_best_gaussian():
     x = climbed(m)["x"]
     rate = 2 * np.exp(x.mean + x.variance / 2)
     assert (x.mean / 9 + rate, 1 / x.variance) == pytest.approx((71, 1 / 9 + rate), rel=1e-5)
+
+
+def test_a_vague_alternative_is_not_shunned():
+    m, choose = sp.Model(), sp.variational.choose
+    x, z = m.gaussian("x", mean=0, sd=10), m.bernoulli("z", probability=0.5, shape=5)
+    m.gaussian("y", mean=choose(z, [0, x]), sd=choose(z, [3, 1]), observed=[8, 8.5, 7.6, 0, -2])
+    assert climbed(m)[z].mode.tolist() == [1, 1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("event", [{}, {"dimension": 2}])
+def test_a_product_with_fixed_priors_settles_quickly(event):
+    m, y = sp.Model(), np.outer([1, 2, -1, 1, 0], [1, 1, -1, 2])
+    declare = m.vector_gaussian if event else m.gaussian
+    a, b = declare("a", mean=0, sd=3, shape=5, **event), declare("b", mean=0, sd=1, shape=4, **event)
+    product = a[:, None] @ b if event else a[:, None] * b
+    m.gaussian("y", mean=product, sd=0.1, observed=y)
+    found = climbed(m)
+    assert found.report.iterations < 100
+    assert found.predict(product).mean == pytest.approx(y, abs=0.02)

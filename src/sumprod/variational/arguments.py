@@ -82,12 +82,12 @@ def definite(subject: str, value: Any, inverted: bool = False) -> Expression:
     try:
         np.linalg.cholesky(matrices)
         scales = np.sqrt(np.diagonal(matrices, 0, -2, -1))
-        is_valid = (np.abs(matrices - turned) <= 1e-8 * scales[..., :, None] * scales[..., None, :]).all()
+        is_valid = bool((np.abs(matrices - turned) <= 1e-8 * scales[..., :, None] * scales[..., None, :]).all())
     except np.linalg.LinAlgError:
         is_valid = False
     if not is_valid:
         raise ModelError(f"{subject} must be square, symmetric and positive definite.")
-    matrices = np.linalg.inv(matrices) if inverted else matrices
+    matrices = np.linalg.inv(matrices).astype(float) if inverted else matrices
     return replace(found, offset=(matrices + np.swapaxes(matrices, -1, -2)) / 2)
 
 

@@ -237,7 +237,8 @@ class Expression:
         def picked(array: Any) -> Any:
             return np.broadcast_to(array[..., 0], self.shape)[matrix.ids]
 
-        offset, rows = np.zeros(1), np.arange(count).reshape(*shape, 1)
+        offset: Any = np.zeros(1)
+        rows = np.arange(count).reshape(*shape, 1)
         if self.offset.any():
             owners = np.repeat(np.arange(count), np.diff(matrix.starts))
             offset = np.bincount(owners, picked(self.offset) * matrix.weights, count).reshape(*shape, 1)

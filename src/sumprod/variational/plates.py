@@ -127,7 +127,7 @@ def plates_of(factors: Sequence[Factor]) -> tuple[list[Variable], list[Plate]]:
     return variables, plates
 
 
-def _any_blank(variable: Variable) -> Flags:
+def _any_blank(variable: Variable) -> Any:
     assert variable.observed is not None
     return np.isnan(variable.observed).any(axis=tuple(range(len(variable.shape), variable.observed.ndim)))
 

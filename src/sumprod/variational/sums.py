@@ -22,7 +22,7 @@ class Multiples:
         self.is_coupled = bool((np.diff(entries.rows) == 0).any())
         self._one_a_row = not self.is_coupled and len(entries.rows) == count
 
-    def _totals(self, values: Floats) -> Floats:
+    def _totals(self, values: Floats) -> Any:
         return values if self._one_a_row else np.bincount(self.entries.rows, values, self.count)
 
     def mean(self, beliefs: Beliefs) -> Floats:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -55,9 +56,9 @@ def transformed(matrices: Floats, ids: Ints, vectors: Floats) -> Floats:
     return images
 
 
-def _plain(array: Floats | Ints) -> Floats:
+def _plain(array: Any) -> Any:
     """Each layout of an array, and a read-only one, would compile a kernel again."""
-    return np.require(array, requirements="CW")
+    return np.require(array, requirements=("C", "W"))
 
 
 def _rows_of(table: Floats) -> Floats:

@@ -26,7 +26,7 @@ class Gamma:
 
     def __init__(self, concentration: Floats, rate: Floats) -> None:
         self.concentration, self.rate = concentration, rate
-        self.mean = concentration / rate
+        self.mean, self.variance = concentration / rate, concentration / rate**2
         self.log = digamma(concentration) - np.log(rate)
 
     def entropy(self) -> float:

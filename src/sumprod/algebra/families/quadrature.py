@@ -28,7 +28,7 @@ class Nodes(NamedTuple):
     log_mass: Floats  # The log of each row's integral.
 
     def expect(self, values: Floats) -> Floats:
-        return np.bincount(self.rows, np.einsum("ij,ij->i", self.weights, values), len(self.log_mass))
+        return np.bincount(self.rows, np.einsum("ij,ij->i", self.weights, values), len(self.log_mass)).astype(float)
 
     def moments(self, values: Floats) -> tuple[Floats, Floats]:
         mean = self.expect(values)

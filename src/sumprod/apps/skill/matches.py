@@ -36,6 +36,8 @@ def of_pairs(first: Any, second: Any, outcome: Any, time: Any, known: Iterable[s
     if outcomes.ndim > 1 or len({len(first), len(second), outcomes.size if outcomes.ndim else len(first)}) > 1:
         lengths = f"{len(first)}, {len(second)} and {outcomes.size}"
         raise EvidenceError(f"first, second and outcome need an entry for each match, but have {lengths}.")
+    if np.asarray(outcome).dtype == bool and not outcomes.all():
+        raise EvidenceError("outcome holds False, which could be a loss or a draw. Give 1, 0 or -1, for first.")
     outcomes = np.broadcast_to(outcomes, len(first))
     for place in np.flatnonzero((outcomes != 0) & (np.abs(outcomes) != 1))[:1]:
         raise EvidenceError(f"The outcome of match {place} is {outcomes[place]:g}. It must be 1, 0 or -1, for first.")
@@ -63,8 +65,10 @@ def of_rankings(matches: Any, ranks: Any, time: Any, known: Iterable[str]) -> Ma
 
 
 def read_times(time: Any) -> tuple[Floats, bool]:
-    """Numbers as they are, and dates as days since 1970. Also tells whether they were dates."""
+    """Numbers as they are, durations as days, and dates as days since 1970. Also tells whether they were dates."""
     values = np.asarray(time)
+    if values.dtype.kind == "m":
+        values = values / np.timedelta64(1, "D")
     if values.dtype.kind == "O" and getattr(values.flat[0] if values.size else None, "tzinfo", None):
         values, is_dated = np.array([each.timestamp() for each in values.flat]).reshape(values.shape) / 86400, True
     elif is_dated := values.dtype.kind in "MOU" and not _are_numbers(values):
@@ -79,7 +83,12 @@ def read_times(time: Any) -> tuple[Floats, bool]:
 
 
 def _are_numbers(values: Any) -> bool:
-    return values.dtype.kind == "O" and all(isinstance(each, int | float | None) for each in values.flat)
+    """NumPy would read the text "12" as a year."""
+    try:
+        values.astype(float)
+    except (TypeError, ValueError):
+        return False
+    return values.dtype.kind != "M"
 
 
 def _ordered(teams: Any, counts: Ints, ranks: Floats, time: Any, known: Iterable[str]) -> Matches:

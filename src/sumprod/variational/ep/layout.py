@@ -54,7 +54,7 @@ def lay_out(variables: Sequence[Variable], plates: Sequence[Plate]) -> Layout:
                 values, known = known_values(variable)
                 assert known is not None
                 offset += np.bincount(owners, weights * values[ids], rows.count)
-                owners, ids, weights = (each[~known[ids]] for each in (owners, ids, weights))
+                owners, ids, weights = owners[~known[ids]], ids[~known[ids]], weights[~known[ids]]
             parts.append((owners + site_count, ids + places[variable].start, weights))
         for term in products:
             projections.append((Projection(term), slice(count, count + rows.count)))

@@ -14,6 +14,7 @@ from sumprod.algebra.families.positive import Gamma
 from sumprod.errors import QueryError
 from sumprod.variational.ep.layout import Layout
 from sumprod.variational.ep.rules import SiteRule, SpreadRule
+from sumprod.variational.ep.sweep import ROUNDING
 from sumprod.variational.expressions import Variable
 from sumprod.variational.sums import Beliefs
 from sumprod.variational.vmp.ascent import lower_bound
@@ -82,10 +83,12 @@ class Outer:
             rule.sent[(rule.sent < 0).any(axis=1)] /= 2
 
     def change(self, before: Beliefs) -> float:
-        """The largest relative change in a Gamma. A vector's shows in its nodes."""
-        pairs = [(before[variable], self.beliefs[variable]) for variable in self._reached if variable.family == "gamma"]
-        ratios = [each for old, new in pairs for each in (old.concentration / new.concentration, old.rate / new.rate)]
-        return max((float(np.abs(ratio - 1).max(initial=0)) for ratio in ratios), default=0.0)
+        """The largest change in a belief: of a mean in sds, or of a variance as a fraction."""
+        changes = []
+        for old, new in ((before[variable], self.beliefs[variable]) for variable in self._reached):
+            moves = np.abs(new.mean - old.mean) - ROUNDING * np.abs(new.mean)
+            changes += [moves / np.sqrt(new.variance), np.abs(old.variance / new.variance - 1)]
+        return max((float(each.max(initial=0)) for each in changes), default=0.0)
 
     def log_z(self) -> float:
         """The log integral of the conjugate factors times the sites' messages, each scaled to one at the mean."""

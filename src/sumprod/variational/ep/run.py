@@ -15,7 +15,7 @@ from sumprod.variational.ep.extrapolation import Extrapolation
 from sumprod.variational.ep.layout import Layout
 from sumprod.variational.ep.outer import Outer
 from sumprod.variational.ep.rules import ArrayRule, IntervalRule, LinearRule, SiteRule
-from sumprod.variational.ep.sweep import FLAT, State, collect, sweep
+from sumprod.variational.ep.sweep import FLAT, ROUNDING, State, collect, sweep
 from sumprod.variational.expressions import Variable
 from sumprod.variational.posteriors import Posteriors
 from sumprod.variational.vmp.beliefs import improper, known_values
@@ -26,7 +26,6 @@ _PARALLEL_DAMPING, _MOST_DAMPING = 0.5, 0.95
 _PATIENCE = 25  # Iterations with no new least residual, after which the damping rises.
 _PLAIN_ITERATIONS = 6
 _LOCAL_RETREATS, _RETREATS = 8, 60
-_ROUNDING = 1e-13
 
 
 class Propagation(Run):
@@ -96,7 +95,7 @@ class Propagation(Run):
             return math.inf
         mean, scale = state.beliefs[:, 1] / state.beliefs[:, 0], np.sqrt(state.beliefs[:, 0])
         moves = mean - before[:, 1] / before[:, 0]
-        changes = np.maximum((np.abs(moves) - _ROUNDING * np.abs(mean)) * scale, np.abs(before[:, 0] / scale**2 - 1))
+        changes = np.maximum((np.abs(moves) - ROUNDING * np.abs(mean)) * scale, np.abs(before[:, 0] / scale**2 - 1))
         residual = max(float(np.nan_to_num(changes.max(initial=0), nan=np.inf)), self._outer.change(outer_before))
         residual /= 1 - (self._damping if self.is_sequential else self._parallel_damping)
         self._iterations += 1

@@ -12,10 +12,12 @@ import numpy as np
 from sumprod.algebra.arrays import Floats, Ints
 from sumprod.algebra.families.gaussian import LOG_TWO_PI
 from sumprod.algebra.families.truncated import within
-from sumprod.runtime import helper, inline, kernel
+from sumprod.runtime import inline, kernel
 
 # A cavity with less than this share of its belief's precision is rounding error.
 FLAT = 1e-13
+# So is a change in a mean of less than this share of it.
+ROUNDING = 1e-13
 _SETTLED = 1e-20
 _MOST_LOCAL_PASSES = 200
 
@@ -63,13 +65,15 @@ def _refit(sites: Sites, state: State, site: int, mean: float, variance: float) 
     return log_mass
 
 
-@helper
-def _visit(sites: Sites, state: State, site: int, damping: float, is_scored: bool) -> tuple[float, float]:
+@inline
+def _visit(
+    sites: Sites, state: State, site: int, damping: float, is_scored: bool, is_measured: bool
+) -> tuple[float, float]:
     """Update one site's messages, and its nodes' beliefs.
 
     The term with the widest cavity stays in natural parameters, so it may be flat. Returns the log integral of the
-    factor times the cavities if `is_scored`, and the squared size of the change. The first is NaN where the cavities
-    are not proper enough, and the site is then left as it was.
+    factor times the cavities if `is_scored`, and the squared size of the change if `is_measured`. The first is NaN
+    where the cavities are not proper enough, and the site is then left as it was.
     """
     first, last = sites.starts[site], sites.starts[site + 1]
     widest, wide_precision, wide_shift = first, math.inf, 0.0
@@ -78,13 +82,15 @@ def _visit(sites: Sites, state: State, site: int, damping: float, is_scored: boo
         return 0.0, 0.0
     for entry in range(first, last):
         precision, shift = _cavity(sites, state, entry)
-        precision, shift = precision / sites.weights[entry] ** 2, shift / sites.weights[entry]
+        per_weight = 1 / sites.weights[entry]
+        precision, shift = precision * per_weight * per_weight, shift * per_weight
         is_proper = is_proper and precision >= 0
         if abs(precision) < abs(wide_precision):
             widest, precision, shift, wide_precision, wide_shift = entry, wide_precision, wide_shift, precision, shift
         if precision == 0:
             return math.nan, 0.0
-        mean, variance = mean + shift / precision, variance + 1 / precision
+        if entry > first:
+            mean, variance = mean + shift / precision, variance + 1 / precision
 
     log_mass, whole_mean, whole_variance = 0.0, mean + wide_shift / wide_precision, variance + 1 / wide_precision
     if sites.bounds[site, 0] >= 0:
@@ -118,7 +124,7 @@ def _visit(sites: Sites, state: State, site: int, damping: float, is_scored: boo
         shift = (1 - damping) * shift * weight + damping * old_shift
         state.messages[entry, 0], state.messages[entry, 1] = precision, shift
         state.beliefs[node, 0], state.beliefs[node, 1] = cavity_precision + precision, cavity_shift + shift
-        if state.beliefs[node, 0] > 0:
+        if is_measured and state.beliefs[node, 0] > 0:
             spread, added = 1 / state.beliefs[node, 0], precision - old_precision
             moved = shift - old_shift - added * state.beliefs[node, 1] * spread
             change = max(change, (added * added * spread + moved * moved) * spread)
@@ -141,7 +147,7 @@ def sweep(
             largest = 0.0
             for place in range(start, stop):
                 site = sites.order[place if passes % 2 == 0 else start + stop - 1 - place]
-                log_mass, change = _visit(sites, state, site, damping, is_scored and passes == 0)
+                log_mass, change = _visit(sites, state, site, damping, is_scored and passes == 0, stop - start > 1)
                 log_z, largest = log_z + (log_mass if passes == 0 else 0.0), max(largest, change)
             if largest < _SETTLED:
                 break

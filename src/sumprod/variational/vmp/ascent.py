@@ -1,5 +1,7 @@
 """Coordinate ascent: one variable at a time takes the belief that most raises the bound."""
 
+import contextlib
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,10 +18,13 @@ from sumprod.variational.posteriors import Posteriors
 from sumprod.variational.sums import Beliefs, Message
 from sumprod.variational.vmp import starts
 from sumprod.variational.vmp.beliefs import belief_of, gaussian_belief, standard_gaussian, total
+from sumprod.variational.vmp.merging import merges
 from sumprod.variational.vmp.rules import Messenger
 from sumprod.variational.vmp.symmetries import Symmetry, symmetries
 
 _CENTRING_PERIOD = 4
+_SLOW = 1e-4  # Merges are tried once an iteration gains less than this share of the bound.
+_SWEEPS_A_START, _SWEEPS_A_MERGE = 8, 20
 _HALVINGS = 60
 _CONJUGATE_STEPS = 200
 _CONJUGATE_GAIN = 1e-16
@@ -46,8 +51,16 @@ class Ascent(Run):
         self._symmetries: dict[Variable, list[Symmetry]] = {}
         for symmetry in symmetries(rules, self._rules_of):
             self._symmetries.setdefault(max(symmetry.sides, key=self._order.index), []).append(symmetry)
+        # A merge frees a state for good only if its weight is learned, and no element is known to be in it.
+        self._learning_selectors = [
+            variable
+            for variable, (own, *others) in self._rules_of.items()
+            if variable.observed is None
+            and len(own.unknowns) > 1
+            and any(rule.selector is variable and len(rule.unknowns) > 1 for rule in others)
+        ]
         self._begin(random, start)
-        self.bound, self._iterations = -math.inf, 0
+        self.bound, self._iterations, self._next_merge = -math.inf, 0, 1
 
     def _begin(self, random: np.random.Generator, start: Mapping[Variable, Floats]) -> None:
         for variable, rules in self._rules_of.items():
@@ -58,27 +71,72 @@ class Ascent(Run):
                 message = _without_flat(message)
             self.beliefs[variable] = belief_of(variable, message, self.beliefs.get(variable))
         multiplied = {variable for rule in self.rules for variable in rule.multiplied}
+        told_apart = {}
         for variable, rules in self._rules_of.items():
-            values: Any = start.get(variable)
-            if values is None and variable in multiplied:
-                values = starts.drawn(self.beliefs[variable], random)
-            elif values is None and variable.family in SELECTORS:
-                values = starts.labels(variable, rules, self.beliefs, random)
-                if values is None and any(rule.selector is variable for rule in rules):
+            prior, choosing = self.beliefs[variable], [rule for rule in rules if rule.selector is variable]
+            if variable in start or variable in multiplied:
+                values = start[variable] if variable in start else starts.drawn(prior, random)
+                self.beliefs[variable] = starts.placed(variable, prior, values)
+            elif variable.size and any(len(rule.unknowns) > 1 for rule in choosing):
+                clustered = starts.placed(variable, prior, starts.labels(variable, choosing, random))
+                if starts.looks_alike(variable, choosing, self.beliefs):
+                    self.beliefs[variable] = clustered
+                else:
                     self._update(variable)
-            if values is not None:
-                self.beliefs[variable] = starts.placed(variable, self.beliefs[variable], values)
+                    told_apart[variable] = self.beliefs[variable], prior, clustered
+            elif choosing:
+                self._update(variable)
+        if told_apart:
+            self._choose_start(
+                [dict(zip(told_apart, each, strict=True)) for each in zip(*told_apart.values(), strict=True)]
+            )
+
+    def _choose_start(self, candidates: Sequence[Beliefs]) -> None:
+        """Try each for a few sweeps. The priors' own verdict alone would shun an alternative for being vague."""
+        first, best, highest = self.beliefs, self.beliefs, -math.inf
+        for candidate in candidates:
+            self.beliefs = {**first, **candidate}
+            # A start may ignore a zero in some table.
+            with contextlib.suppress(ImpossibleEvidenceError, QueryError):
+                for _ in range(_SWEEPS_A_START):
+                    self._sweep()
+                if self.bound > highest:
+                    best, highest = self.beliefs, self.bound
+        self.beliefs = best
 
     def iterate(self) -> float:
+        before, self._iterations = self.bound, self._iterations + 1
+        self._sweep()
+        if self._symmetries and self._iterations % _CENTRING_PERIOD == 0:
+            for symmetry in itertools.chain.from_iterable(self._symmetries.values()):
+                self._try(symmetry.centred(self.beliefs))
+            self.bound = lower_bound(self.rules, self.beliefs)
+        if self._iterations >= self._next_merge and self.bound - before < _SLOW * abs(self.bound):
+            has_merged = any(self._merge(selector) for selector in self._learning_selectors)
+            self._next_merge = self._iterations + 1 if has_merged else 2 * self._iterations
+        return max(self.bound - before, 0.0) / max(abs(self.bound), 1.0)
+
+    def _sweep(self) -> None:
         for variable in self._order:
             self._update(variable)
             for symmetry in self._symmetries.get(variable, ()):
                 self._try(symmetry.rotated(self.beliefs), unchanged=symmetry.rule)
-        before, self.bound, self._iterations = self.bound, lower_bound(self.rules, self.beliefs), self._iterations + 1
-        if self._iterations % _CENTRING_PERIOD == 0:
-            tried = [self._try(each.centred(self.beliefs)) for found in self._symmetries.values() for each in found]
-            self.bound = lower_bound(self.rules, self.beliefs) if tried else self.bound
-        return max(self.bound - before, 0.0) / max(abs(self.bound), 1.0)
+        self.bound = lower_bound(self.rules, self.beliefs)
+
+    def _merge(self, selector: Variable) -> bool:
+        """Keep the first merge that has raised the bound within a few sweeps."""
+        beliefs, bound = dict(self.beliefs), self.bound
+        for merged in merges(beliefs[selector]):
+            self.beliefs[selector], last = merged, -math.inf
+            for left in reversed(range(_SWEEPS_A_MERGE)):
+                self._sweep()
+                if self.bound > bound:
+                    return True
+                if self.bound + left * (self.bound - last) < bound:
+                    break
+                last = self.bound
+            self.beliefs, self.bound = dict(beliefs), bound
+        return False
 
     def _try(self, moved: Beliefs, unchanged: Messenger | None = None) -> bool:
         """Take these beliefs and refit their priors' parameters, unless that lowers the bound."""
@@ -93,7 +151,7 @@ class Ascent(Run):
                 self.beliefs[variable].entropy() for variable in changed
             )
 
-        if unchanged and set(parents) & set(unchanged.unknowns):
+        if not moved or (unchanged and set(parents) & set(unchanged.unknowns)):
             return False
         before, old = share(), dict(self.beliefs)
         self.beliefs.update(moved)

@@ -22,7 +22,7 @@ def total(messages: Iterable[Message]) -> Message:
     for parts in zip(*messages, strict=True):
         largest, *rest = sorted(parts, key=np.size, reverse=True)
         if rest:
-            largest = np.require(largest, float, "WO")
+            largest = np.require(largest, float, ("W", "O"))
         for part in rest:
             largest += part
         sums.append(largest)

@@ -171,14 +171,13 @@ class ComponentsRule(Messenger):
 
 def vector_rule(plate: Plate) -> Messenger:
     parts = plate.factor.parts
-    arrays = [parts[role].offset[(..., *[0] * len(parts[role].event))] for role in ("mean", "precision")]
-    arrays += [
-        array for role in ("mean", "precision") for term in parts[role].terms for array in (term.ids, term.weights)
-    ]
-    is_shared = all(array.ndim == 1 for array in arrays)
-    return (
-        ComponentsRule(plate) if plate.factor.selector and is_shared and not parts["value"].terms else VectorRule(plate)
+    is_shared = all(
+        part.offset.ndim == 1 + len(part.event) and all(term.ids.ndim == term.weights.ndim == 1 for term in part.terms)
+        for part in (parts["mean"], parts["precision"])
     )
+    if plate.factor.selector and is_shared and not parts["value"].terms:
+        return ComponentsRule(plate)
+    return VectorRule(plate)
 
 
 def _scaled(weights: Floats, matrices: Floats) -> Floats:

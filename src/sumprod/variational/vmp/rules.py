@@ -45,7 +45,7 @@ class Argument:
     def picked(self, table: Floats) -> Floats:
         return table[0] if self.size == 1 else table[self.ids]
 
-    def sums(self, values: Any) -> Floats:
+    def sums(self, values: Any) -> Any:
         """Add a number from each row to its element."""
         values = np.broadcast_to(values, self.ids.shape)
         return values.sum(keepdims=True) if self.size == 1 else np.bincount(self.ids, values, self.size)

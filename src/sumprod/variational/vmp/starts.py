@@ -47,17 +47,14 @@ def drawn(prior: Gaussian, random: np.random.Generator) -> Floats:
     return prior.mean + np.sqrt(prior.variance) * random.standard_normal(prior.mean.shape)
 
 
-def labels(
-    variable: Variable, rules: Sequence[Messenger], beliefs: Beliefs, random: np.random.Generator
-) -> Ints | None:
-    """First states for a variable whose alternatives look alike. None if the model tells them all apart."""
-    choosing = [rule for rule in rules if rule.selector is variable]
-    if not choosing or not variable.size:
-        return None
+def looks_alike(variable: Variable, choosing: Sequence[Messenger], beliefs: Beliefs) -> bool:
+    """Whether the priors fail to tell some of a variable's alternatives apart."""
     logs = sum(rule.messages(variable, beliefs)[0][0][:, :_MOST_SEEDING_POINTS] for rule in choosing)
-    can_learn = any(len(rule.unknowns) > 1 for rule in choosing)
-    if not can_learn or len(np.unique(logs, axis=0)) == variable.states:
-        return None
+    return len({row.tobytes() for row in np.asarray(logs)}) < variable.states
+
+
+def labels(variable: Variable, choosing: Sequence[Messenger], random: np.random.Generator) -> Ints:
+    """First states: clusters of the numbers that the variable explains, or random ones if there are none."""
     features = [found for rule in choosing if (found := _features(variable, rule)) is not None]
     if not features:
         return random.integers(variable.states, size=variable.size)
