@@ -49,7 +49,7 @@ class Symmetry(NamedTuple):
         moved: dict[Variable, Any] = {}
         for side, bias in enumerate(self.biases):
             if bias is not None:
-                ours, theirs = (moved.get(each, beliefs[each]) for each in (self.sides[side], self.sides[1 - side]))
+                ours, theirs = ({**beliefs, **moved}[each] for each in (self.sides[side], self.sides[1 - side]))
                 centre = theirs.mean.mean(axis=0)
                 moved[self.sides[1 - side]] = theirs.at(theirs.mean - centre)
                 moved[bias] = beliefs[bias].at(beliefs[bias].mean + np.dot(ours.mean, centre))
