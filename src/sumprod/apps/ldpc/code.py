@@ -11,7 +11,6 @@ from sumprod.algebra.arrays import Ints, frozen
 from sumprod.apps.ldpc.channels import CHANNELS
 from sumprod.apps.ldpc.construction import regular_matrix
 from sumprod.apps.ldpc.encoding import Encoder, encoded, encoder_of
-from sumprod.apps.ldpc.forests import decoded_to_the_end, is_forest
 from sumprod.apps.ldpc.inputs import binary_matrix, bits_of, ratios_of
 from sumprod.apps.ldpc.rates import ErrorRates
 from sumprod.apps.ldpc.results import Decoding
@@ -21,7 +20,7 @@ from sumprod.errors import EvidenceError, QueryError
 from sumprod.factors.logic import Parity
 from sumprod.formats import alist
 from sumprod.formats.storage import PathLike, as_path, load, save
-from sumprod.loopy.parity import Decoded, ParityDecoder
+from sumprod.loopy.parity import ParityDecoder
 from sumprod.model import options
 from sumprod.model.graphs import FactorGraph
 from sumprod.model.results import Report
@@ -156,8 +155,8 @@ class LDPC:
             after the checks hold, until they are exact or `max_iterations` is reached.
         """
         ratios = ratios_of(llr, self._matrix.columns)
-        rows, settings = ratios.reshape(-1, ratios.shape[-1]), (rule, schedule, scale, offset, precision)
-        decoded = self._decoded(rows, None, max_iterations, posteriors, settings)
+        rows, decoder = ratios.reshape(-1, ratios.shape[-1]), self._decoder(rule, schedule, scale, offset, precision)
+        decoded = decoder.decode(rows, max_iterations=max_iterations, posteriors=posteriors)
         return Decoding(decoded, ratios.shape[:-1], (schedule, rule))
 
     def decode_syndromes(
@@ -193,8 +192,8 @@ class LDPC:
         prior = ratios_of(np.full(self.length, prior) if np.isscalar(prior) else prior, self.length)
         if prior.shape[:-1] not in ((), (1,), leading):
             raise EvidenceError(f"The prior has shape {prior.shape}, but the syndromes' frames have {leading}.")
-        rows, settings = prior.reshape(-1, self.length), (rule, schedule, scale, offset, precision)
-        decoded = self._decoded(rows, bits, max_iterations, posteriors, settings)
+        rows, decoder = prior.reshape(-1, self.length), self._decoder(rule, schedule, scale, offset, precision)
+        decoded = decoder.decode(rows, bits, max_iterations=max_iterations, posteriors=posteriors)
         return Decoding(decoded, leading, (schedule, rule))
 
     def simulate(
@@ -282,17 +281,6 @@ class LDPC:
             logs = -np.logaddexp(0, np.stack([-ratios, ratios], axis=1))
             graph.add_factors(bits.reshape(-1, 1), log_table=logs, name="channel")
         return graph
-
-    @functools.cached_property
-    def _is_forest(self) -> bool:
-        return is_forest(self._matrix)
-
-    def _decoded(self, ratios: Any, syndromes: Bits | None, most: int, posteriors: bool, settings: Any) -> Decoded:
-        decoder, (rule, schedule, _, _, precision) = self._decoder(*settings), settings
-        if posteriors and rule == "sum-product" and self._is_forest:
-            chosen = {"rule": rule, "schedule": schedule, "precision": precision}
-            return decoded_to_the_end(self._matrix, ratios, syndromes, most, **chosen)
-        return decoder.decode(ratios, syndromes, max_iterations=most, posteriors=posteriors)
 
     def _decoder(self, rule: str, schedule: str, scale: float | None, offset: float, precision: str) -> ParityDecoder:
         key = rule, schedule, scale, offset, precision

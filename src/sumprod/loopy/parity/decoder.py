@@ -1,5 +1,6 @@
 """Options, arrays and threads for a stream of frames."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from sumprod.loopy.parity.stream import IDLE, Checks, Frames, Seats, advance, fi
 from sumprod.model import options
 from sumprod.runtime import progress
 from sumprod.runtime.threads import for_each, thread_count
+from sumprod.structure.hypergraph import Hypergraph
+from sumprod.structure.incidence import breadth_first, incidence_of
 
 DEFAULT_SCALE = 0.8
 _VECTOR_BYTES = 64
@@ -92,9 +95,13 @@ class ParityDecoder:
         """Decode log ratios of shape (frames, size), which are positive for bit 0.
 
         With `syndromes`, of shape (frames, checks), each check is to sum to its entry, and the frames may
-        share one row of ratios.
+        share one row of ratios. For `posteriors` by sum-product on a forest, a frame goes on after its checks hold,
+        until they are exact.
         """
         most = min(options.count("max_iterations", max_iterations, 1), 1 << 30)
+        # A sweep for each check crosses any forest.
+        is_exact = posteriors and self._alone.sums and self._is_forest
+        limits = (min(len(self.checks.starts) - 1, most) if is_exact else 1, most)
         ratios = ratios[np.newaxis] if ratios.ndim == 1 else ratios
         count, checks = len(ratios if syndromes is None else syndromes), len(self.checks.starts) - 1
         syndromes = np.empty((0, checks), np.uint8) if syndromes is None else np.require(syndromes, np.uint8, "CW")
@@ -111,18 +118,26 @@ class ParityDecoder:
         work = count * (len(self.checks.members) + self.size)
         shares = max(min(thread_count(), work // _LEAST_SHARED), math.ceil(work / _MOST_A_SHARE)) if count > 1 else 1
         if shares <= 1:
-            self._decode_share(frames, 0, count, most)
+            self._decode_share(frames, 0, count, limits)
         else:
             shares = min(-(-shares // thread_count()) * thread_count() if shares > thread_count() else shares, count)
 
             def decode_share(share: int) -> None:
-                self._decode_share(frames, count * share // shares, count * (share + 1) // shares, most)
+                self._decode_share(frames, count * share // shares, count * (share + 1) // shares, limits)
                 progress.report("Decoding", (share + 1) / shares)
 
             for_each(decode_share, range(shares))
         return Decoded(frames.bits, frames.iterations, frames.success, frames.posteriors if posteriors else None)
 
-    def _decode_share(self, frames: Frames, start: int, stop: int, max_iterations: int) -> None:
+    @functools.cached_property
+    def _is_forest(self) -> bool:
+        starts, members = self.checks
+        if len(members) >= self.size + len(starts):
+            return False
+        sizes, numbers = np.full(self.size, 2, np.int32), np.arange(len(starts) - 1)
+        return breadth_first(incidence_of(Hypergraph(sizes, starts, members.astype(np.int32), numbers))).is_forest
+
+    def _decode_share(self, frames: Frames, start: int, stop: int, limits: tuple[int, int]) -> None:
         ratios = frames.ratios
         if ratios.dtype not in (np.float32, np.float64) or not (ratios.flags.c_contiguous and ratios.flags.writeable):
             ratios = np.array(ratios[start:stop] if len(ratios) > 1 else ratios, float, order="C")
@@ -143,7 +158,7 @@ class ParityDecoder:
         )
         lanes, edges = self._lanes(rule), len(self.checks.members) + self.size
         run, sweeps = advance.sized(300.0 * edges * (stop - start)), 1 + _MOST_A_CALL // (rule.width * edges + 1)
-        while not run(rule, self.checks, lanes, seats, share, self._scale, self._offset, max_iterations, sweeps):
+        while not run(rule, self.checks, lanes, seats, share, self._scale, self._offset, limits, sweeps):
             pass
 
     def _lanes(self, rule: ParityRule) -> Lanes:

@@ -98,10 +98,13 @@ def advance(
     frames: Frames,
     scale: Any,
     offset: Any,
-    max_iterations: int,
+    limits: tuple[int, int],
     sweeps: int,
 ) -> bool:
-    """Do up to so many sweeps, and tell whether every frame has stopped. Each frame has at least one."""
+    """Do up to so many sweeps, and tell whether every frame has stopped.
+
+    `limits` are the fewest and the most iterations of a frame.
+    """
     seated, width = seats.frames, rule.width
     for _ in range(sweeps):
         busy = new = 0
@@ -129,7 +132,7 @@ def advance(
             if frame != IDLE:
                 frames.iterations[frame] += 1
                 frames.success[frame] = not failing >> lane & 1
-                if frames.success[frame] or frames.iterations[frame] >= max_iterations:
+                if frames.iterations[frame] >= (limits[0] if frames.success[frame] else limits[1]):
                     _hand_back(rule, lanes, seats, frames, wide(lane))
                     seated[lane] = IDLE
     return False
