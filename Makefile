@@ -38,5 +38,5 @@ benchmarks/.venv/.installed: pyproject.toml benchmarks/requirements.txt
 # PGMax pins releases that cannot be installed together, so its own requirements are named here.
 benchmarks/.venv/.installed-pgmax: | benchmarks/.venv/.installed
 	benchmarks/.venv/bin/python -m pip install --quiet --no-deps pgmax==0.6.1
-	benchmarks/.venv/bin/python -m pip install --quiet jax==0.7.2 jaxlib==0.7.2 cvxpy typing-extensions
+	benchmarks/.venv/bin/python -m pip install --quiet jax==0.7.2 jaxlib==0.7.2 cvxpy typing-extensions dynamax
 	touch $@

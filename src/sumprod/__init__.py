@@ -30,10 +30,29 @@ from sumprod.model.states import Intervals
 from sumprod.model.table import Table
 
 if TYPE_CHECKING:
-    from sumprod import exchange, explain, structure
+    from sumprod import exchange, explain, learn, structure, variational
+    from sumprod import nn as nn
+    from sumprod.apps import images
+    from sumprod.apps.ldpc import LDPC
+    from sumprod.apps.mixture import GaussianMixture
+    from sumprod.apps.recommender import Recommender
+    from sumprod.apps.skill import Skill
+    from sumprod.chains import emissions
+    from sumprod.chains.crf import CRF
+    from sumprod.chains.hmm import HMM
+    from sumprod.chains.kalman.model import StateSpace
     from sumprod.conversion import to_bayesian_network, to_markov_network
+    from sumprod.frames.delimited import csv_file
+    from sumprod.gaussian.graph import GaussianGraph
+    from sumprod.show import plots as plot
+    from sumprod.show.drawing import draw
+    from sumprod.variational.model import Model
 
+# `nn` is left out, since it needs PyTorch and `import *` must not.
 __all__ = [
+    "CRF",
+    "HMM",
+    "LDPC",
     "Assignment",
     "BayesianNetwork",
     "Best",
@@ -44,6 +63,8 @@ __all__ = [
     "FactorGraph",
     "FactorGroup",
     "FileError",
+    "GaussianGraph",
+    "GaussianMixture",
     "Graph",
     "ImpossibleEvidenceError",
     "Info",
@@ -51,31 +72,41 @@ __all__ = [
     "MarkovNetwork",
     "MaxMarginals",
     "MissingPackageError",
+    "Model",
     "ModelError",
     "Posterior",
     "QueryError",
     "RaggedGroup",
+    "Recommender",
     "Report",
     "Semiring",
+    "Skill",
+    "StateSpace",
     "SumprodError",
     "Table",
     "TooLargeError",
     "UnknownNameError",
+    "csv_file",
+    "draw",
+    "emissions",
     "exchange",
     "explain",
     "factors",
     "grid_edges",
+    "images",
     "infer",
+    "learn",
+    "plot",
     "read",
     "read_evidence",
     "semirings",
     "structure",
     "to_bayesian_network",
     "to_markov_network",
+    "variational",
     "write",
     "write_evidence",
 ]
-
 
 # These are imported when they are first used.
 _MODULES = {
