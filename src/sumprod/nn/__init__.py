@@ -10,6 +10,7 @@ require("torch")
 # Each is imported when it is first used, so that only the graph layers load PyTorch Geometric.
 _HOMES = {
     "CRF": "crf",
+    "Constraints": "constraints",
     "FactorLayer": "graphs",
     "GridCRF": "grid",
     "Inference": "layer",

@@ -21,7 +21,8 @@ def is_readable(tensor: Tensor) -> bool:
     """Whether Python can see the values. It cannot on the meta device, or inside `torch.compile` or `torch.func`."""
     if torch.compiler.is_compiling() or tensor.is_meta or type(tensor) not in (Tensor, torch.nn.Parameter):
         return False
-    return not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    transforms = torch._C._functorch
+    return not (transforms.is_functorch_wrapped_tensor(tensor) or transforms.is_legacy_batchedtensor(tensor))
 
 
 def finite(logs: Tensor) -> Tensor:
@@ -52,8 +53,7 @@ def log_max(logs: Tensor, axes: Axes) -> Tensor:
     """The maximum over some axes. With no axes it is `logs`."""
     if axes == ():
         return logs
-    peak = logs.amax(axes)
-    return peak.masked_fill(peak == -math.inf, -math.inf)
+    return sealed(logs.amax(axes))
 
 
 def normalised(logs: Tensor, axes: Axes) -> Tensor:
@@ -65,6 +65,20 @@ def normalised(logs: Tensor, axes: Axes) -> Tensor:
     return (logs - peak) - (total + (total == 0)).log()
 
 
-def expectation(probabilities: Tensor, logs: Tensor) -> Tensor:
-    """Each probability times its log, where zero times `-inf` is zero."""
-    return (probabilities * finite(logs)).masked_fill((logs == -math.inf) & (probabilities > 0), -math.inf)
+def levelled(logs: Tensor, axes: Axes) -> tuple[Tensor, Tensor]:
+    """The logs less their peak, and the peak. A long sum of logs loses no digits if its peaks are kept apart."""
+    if axes == ():
+        peak = finite(logs.detach())
+        return logs - peak, peak
+    peak = logs.detach().amax(axes, keepdim=True).nan_to_num(neginf=0.0)
+    return logs - peak, peak.squeeze(axes)
+
+
+def entropy_of(logs: Tensor, axes: Axes) -> Tensor:
+    """The entropy of distributions that are given as logs."""
+    return -(logs.exp() * finite(logs)).sum(axes)
+
+
+def sealed(total: Tensor) -> Tensor:
+    """The same logs, but no gradient passes through one that is `-inf`."""
+    return total.masked_fill(total == -math.inf, -math.inf)

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from sumprod.algebra.arrays import Floats
-from sumprod.errors import ModelError, QueryError
+from sumprod.errors import EvidenceError, ModelError, QueryError
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import Factor, FactorGroup
 from sumprod.nn.logs import is_readable, working_dtype
@@ -43,6 +43,9 @@ class Numbers(NamedTuple):
     unary: Tensor  # (batch, variables, states)
     tables: dict[int, Tensor]  # By the group's position: (batch or 1, factors or 1, *shape).
     batched: bool
+
+    def tensors(self) -> tuple[Tensor, ...]:
+        return self.unary, *self.tables.values()
 
 
 class Potentials(NamedTuple):
@@ -173,20 +176,25 @@ class Structure(torch.nn.Module):
             self._copies[key] = copy
         return copy
 
+    def folded(self, numbers: Numbers, positions: list[int]) -> Tensor:
+        """`unary` plus the tables of some groups of factors over one variable."""
+        unary, ids, rows = numbers.unary, [], []
+        for position in positions:
+            group = self.groups[position]
+            table = self.table(numbers, position).expand(len(unary), len(group), -1)
+            ids.append(self.scopes(position, unary)[:, 0])
+            rows.append(torch.nn.functional.pad(table, (0, self.state_count - group.shape[0])))
+        return unary.index_add(1, torch.cat(ids), torch.cat(rows, 1)) if ids else unary
+
     def assembled(self, numbers: Numbers) -> Potentials:
         """Fold the factors over one variable into the prior, and join the others into families."""
-        unary = numbers.unary
-        batch, constant, ids, rows = len(unary), unary.new_zeros(len(unary)), [], []
-        for group in self.groups:
-            if len(group) and len(group.shape) < 2:
-                table = self.table(numbers, group.position).expand(batch, len(group), *group.shape)
-                if group.shape:
-                    ids.append(self.scopes(group.position, unary)[:, 0])
-                    rows.append(torch.nn.functional.pad(table, (0, self.state_count - group.shape[0])))
-                else:
-                    constant = constant + table.sum(1)
-        unary = unary.index_add(1, torch.cat(ids), torch.cat(rows, 1)) if ids else unary
+        groups = [group for group in self.groups if len(group)]
+        unary = self.folded(numbers, [group.position for group in groups if len(group.shape) == 1])
         prior = unary.transpose(1, 2).contiguous().masked_fill(self.lacking.to(unary.device), -math.inf)
+        constant = unary.new_zeros(len(unary))
+        for group in groups:
+            if not group.shape:
+                constant = constant + self.table(numbers, group.position).expand(-1, len(group)).sum(1)
         return Potentials(prior, tuple(self._joined(numbers, family) for family in self.families), constant)
 
     def _joined(self, numbers: Numbers, family: Family) -> Tensor:
@@ -210,17 +218,26 @@ class Structure(torch.nn.Module):
         return repr(self.graph)
 
 
-def check_logs(logs: object, subject: str) -> None:
+def check_logs(logs: object, subject: str, mask: Tensor | None = None) -> None:
     """Refuse what is not a tensor of log potentials. Values are read only on the CPU, where that stalls nothing."""
     if not isinstance(logs, Tensor) or not logs.is_floating_point():
         found = logs.dtype if isinstance(logs, Tensor) else type(logs).__name__
         raise ModelError(f"{subject} must be a tensor of floats, not {found}.")
-    if logs.is_cpu and logs.numel() and is_readable(logs) and not logs.detach().max() < math.inf:
-        place = torch.nonzero(~(logs < math.inf))[0].tolist()
-        raise ModelError(
-            f"{subject} has the entry {logs[tuple(place)].item()} at index {place}. "
-            "Log potentials must be finite or -inf."
-        )
+    if logs.is_cpu and logs.numel() and is_readable(logs) and not logs.detach().max().item() < math.inf:
+        wrong = ~(logs < math.inf)
+        for place in torch.nonzero(wrong if mask is None else wrong & mask)[:1].tolist():
+            raise ModelError(
+                f"{subject} has the entry {logs[tuple(place)].item()} at index {place}. "
+                "Log potentials must be finite or -inf."
+            )
+
+
+def checked_labels(labels: object, subject: str) -> Tensor:
+    """A tensor of positions of states, as int64."""
+    if not isinstance(labels, Tensor) or labels.is_floating_point() or labels.is_complex():
+        found = labels.dtype if isinstance(labels, Tensor) else type(labels).__name__
+        raise EvidenceError(f"{subject} must be a tensor of integers, not {found}.")
+    return labels.long()
 
 
 def _with_all_axes(group: FactorGroup, table: Tensor) -> tuple[Tensor, bool]:

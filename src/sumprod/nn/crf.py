@@ -1,0 +1,195 @@
+"""A linear-chain conditional random field, as a network's last layer."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sumprod.errors import EvidenceError, ImpossibleEvidenceError, ModelError
+from sumprod.model import options
+from sumprod.nn import chain_kernels, chain_tensors
+from sumprod.nn.bridge import arrays, suits_kernels
+from sumprod.nn.constraints import Constraints
+from sumprod.nn.logs import is_readable, working_dtype
+from sumprod.nn.structure import check_logs, checked_labels
+
+_LINKS = {"transitions": "allowed_transitions", "start_transitions": "allowed_start", "end_transitions": "allowed_end"}
+
+
+class CRF(torch.nn.Module):
+    """Scores a sequence of tags by each step's emission and by each pair of neighbours.
+
+        score = start_transitions[first] + sum of emissions + sum of transitions[from, to] + end_transitions[last]
+
+    `emissions` has the shape (batch, steps, tags). A `mask` has the shape (batch, steps), and is false for steps to
+    skip: at either end, in the middle, or all of a sequence.
+
+    Parameters
+    ----------
+    num_tags
+        The number of tags.
+    allowed
+        The moves that may be made: booleans of shape (from, to), or `Constraints`, as `bio_constraints` gives.
+    compiled
+        Whether to use the compiled kernel on the CPU. Tensor operations give the same answers.
+
+    Examples
+    --------
+    >>> from sumprod.nn import bio_constraints
+    >>> crf = CRF(3, allowed=bio_constraints(["O", "B", "I"]))
+    >>> emissions = torch.tensor([[[0.0, 3, 4], [0, 0, 5], [5, 0, 0]]])
+    >>> crf.decode(emissions)
+    tensor([[1, 2, 0]])
+    >>> loss = -crf(emissions, torch.tensor([[1, 2, 0]])).mean()
+    >>> loss.backward()
+    """
+
+    def __init__(self, num_tags: int, *, allowed: Any = None, compiled: bool = True) -> None:
+        super().__init__()
+        self.num_tags, self.compiled = options.count("num_tags", num_tags, 1), compiled
+        self.start_transitions = torch.nn.Parameter(torch.empty(self.num_tags))
+        self.end_transitions = torch.nn.Parameter(torch.empty(self.num_tags))
+        self.transitions = torch.nn.Parameter(torch.empty(self.num_tags, self.num_tags))
+        *permitted, self._names = allowed if isinstance(allowed, Constraints) else Constraints(allowed)
+        for (link, buffer), given in zip(_LINKS.items(), permitted, strict=True):
+            self.register_buffer(buffer, _checked_flags(given, getattr(self, link), link), persistent=False)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Start with no preference, so that the layer is at first a softmax at each step."""
+        for parameter in self.parameters():
+            torch.nn.init.zeros_(parameter)
+
+    def forward(self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The log-likelihood of each sequence's tags, of shape (batch,).
+
+        `tags` has the shape (batch, steps). A negative tag is one that is not known, and is summed over. Booleans of
+        shape (batch, steps, tags) give a set of possible tags at each step. Tags that are impossible raise.
+        """
+        passes, arguments = self._prepared(emissions, mask)
+        tags = self._checked_tags(tags, emissions, arguments[1])
+        found = (passes if suits_kernels(tags) else chain_tensors).log_likelihood(*arguments, tags)
+        self._check_possible(found, arguments, tags)
+        return found
+
+    def log_z(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The log of the summed scores of all paths, of shape (batch,). It is `-inf` if there is no path."""
+        passes, arguments = self._prepared(emissions, mask)
+        return passes.log_z(*arguments)
+
+    def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The probability of each tag at each step, in the shape of `emissions`. It is zero where masked."""
+        passes, arguments = self._prepared(emissions, mask)
+        total, found = passes.marginals(*arguments)
+        self._check_possible(total, arguments)
+        return found[:, : emissions.shape[1]]
+
+    def entropy(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The entropy of the distribution over whole paths, in nats, of shape (batch,)."""
+        arguments = self._prepared(emissions, mask)[1]
+        total, found = chain_tensors.entropy(*arguments)
+        self._check_possible(total, arguments)
+        return found
+
+    def decode(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The best path of each sequence, of shape (batch, steps). It is -1 where masked."""
+        with torch.no_grad():
+            passes, arguments = self._prepared(emissions, mask)
+            total, paths = passes.best_paths(*arguments)
+        self._check_possible(total, arguments)
+        return paths[:, : emissions.shape[1]]
+
+    def extra_repr(self) -> str:
+        return f"num_tags={self.num_tags}"
+
+    def _prepared(self, emissions: Tensor, mask: Tensor | None) -> tuple[Any, tuple[Tensor, ...]]:
+        """The module that will do the passes, and its arguments."""
+        if not isinstance(emissions, Tensor) or emissions.ndim != 3 or emissions.shape[2] != self.num_tags:
+            found = f"has shape {tuple(emissions.shape)}" if isinstance(emissions, Tensor) else "is not a tensor"
+            raise EvidenceError(f"emissions {found}. It needs the shape (batch, steps, {self.num_tags}).")
+        mask = checked_mask(mask, emissions.shape[:2], emissions)
+        check_logs(emissions, "emissions", mask[..., None])
+        dtype, links = working_dtype(emissions, self.transitions), []
+        for name, buffer in _LINKS.items():
+            link, allowed = getattr(self, name).to(dtype), getattr(self, buffer)
+            links.append(link if allowed is None else torch.where(allowed, link, -math.inf))
+            check_logs(links[-1], name)
+        if not mask.shape[1]:
+            emissions, mask = torch.nn.functional.pad(emissions, (0, 0, 0, 1)), mask.new_zeros(len(mask), 1)
+        arguments = (emissions.to(dtype), mask, *links)
+        is_compiled = self.compiled and suits_kernels(*arguments) and mask.numpy().any()
+        return chain_kernels if is_compiled else chain_tensors, arguments
+
+    def _checked_tags(self, tags: Tensor, emissions: Tensor, mask: Tensor) -> Tensor:
+        is_sets = isinstance(tags, Tensor) and tags.dtype == torch.bool and tags.shape == emissions.shape
+        tags = tags if is_sets else checked_labels(tags, "tags")
+        if not is_sets and tags.shape != emissions.shape[:2]:
+            raise EvidenceError(
+                f"tags has shape {tuple(tags.shape)}. It needs (batch, steps), which is {tuple(emissions.shape[:2])}."
+            )
+        if not emissions.shape[1]:
+            return torch.zeros_like(mask, dtype=torch.int64)
+        if not is_sets and tags.numel() and is_readable(tags) and int(tags.max()) >= self.num_tags:
+            for sequence, step in torch.nonzero((tags >= self.num_tags) & mask)[:1].tolist():
+                raise EvidenceError(
+                    f"The tag at step {step} of sequence {sequence} is {int(tags[sequence, step])}. Tags run from 0 "
+                    f"to {self.num_tags - 1}, and a negative one is not known. Padding needs a mask."
+                )
+        return tags
+
+    def _check_possible(self, totals: Tensor, arguments: tuple[Tensor, ...], tags: Tensor | None = None) -> None:
+        if not totals.numel() or not is_readable(totals) or totals.detach().min().item() != -math.inf:
+            return
+        emissions, mask, *links = arguments
+        sequence = int(totals.argmin())
+        held = emissions if tags is None else chain_tensors.held_to(emissions, tags)
+        reason = self._obstacle(*arrays(mask[sequence], *[each > -math.inf for each in (held[sequence], *links)]))
+        subject = f"Sequence {sequence} has no path" if tags is None else f"The tags of sequence {sequence} cannot be"
+        raise ImpossibleEvidenceError(f"{subject}: {reason}. Steps and sequences count from 0.")
+
+    def _obstacle(self, mask: Any, possible: Any, moves: Any, may_start: Any, may_end: Any) -> str:
+        """Why no path gets through one sequence."""
+
+        def named(flags: Any) -> str:
+            tags = np.flatnonzero(flags).tolist()
+            shown = " or ".join(f"tag {tag}" if self._names is None else repr(self._names[tag]) for tag in tags[:4])
+            return shown + " or others" * (len(tags) > 4)
+
+        reached = None
+        for step in np.flatnonzero(mask):
+            if not possible[step].any():
+                return f"at step {step}, each tag is ruled out by the labels or has an emission of -inf"
+            onward = possible[step] & (may_start if reached is None else moves[reached].any(axis=0))
+            if not onward.any():
+                move = "start a sequence" if reached is None else f"follow {named(reached)}"
+                return f"at step {step}, {named(possible[step])} is not allowed to {move}"
+            reached = onward
+        if (reached & may_end).any():
+            return "the score is too far below zero for its type of float"
+        return f"at step {step}, {named(reached)} is not allowed to end a sequence"
+
+
+def _checked_flags(given: Any, like: Tensor, name: str) -> Tensor | None:
+    if given is None:
+        return None
+    flags = torch.as_tensor(given)
+    if flags.shape != like.shape or (is_readable(flags) and ((flags != 0) & (flags != 1)).any()):
+        raise ModelError(
+            f"What is allowed of {name} must be booleans of shape {tuple(like.shape)}, "
+            f"not {flags.dtype} of shape {tuple(flags.shape)}."
+        )
+    return flags != 0
+
+
+def checked_mask(mask: Tensor | None, shape: tuple[int, ...], like: Tensor) -> Tensor:
+    """A mask as booleans. Ones and zeros of any type will do."""
+    if mask is None:
+        return like.new_ones(shape, dtype=torch.bool)
+    if not isinstance(mask, Tensor) or mask.shape != shape:
+        found = f"has shape {tuple(mask.shape)}" if isinstance(mask, Tensor) else "is not a tensor"
+        raise EvidenceError(f"mask {found}. It needs the shape {tuple(shape)}.")
+    if mask.dtype != torch.bool and mask.is_cpu and is_readable(mask) and ((mask != 0) & (mask != 1)).any():
+        raise EvidenceError("mask must hold only true or 1 for what is real, and false or 0 for padding.")
+    return mask.bool()
