@@ -42,7 +42,7 @@ def test_the_plan_bounds_the_memory_of_the_run():
     sp.infer(graph).marginals()
     plan = sp.infer(graph).plan()
     with pytest.raises(sp.TooLargeError, match=f"width {plan.width}"):
-        sp.infer(graph, max_memory=plan.memory - 1).marginals()
+        sp.infer(graph, max_memory=plan.memory - 1, max_operations=0).marginals()
     tracemalloc.start()
     sp.infer(graph, max_memory=plan.memory).marginals([{}] * 1)
     peak = tracemalloc.get_traced_memory()[1]

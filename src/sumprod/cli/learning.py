@@ -15,6 +15,7 @@ from sumprod.cli.terminal import NOT_CONVERGED, say
 from sumprod.errors import listing
 from sumprod.files import format_of
 from sumprod.model.states import loose
+from sumprod.runtime.executors import connected
 
 if TYPE_CHECKING:
     from sumprod.frames.sources import Source
@@ -59,6 +60,7 @@ def learn(
     seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="With --structure: seeds the starts.")] = None,
     max_iterations: options.MaxIterations = None,
     tolerance: options.Tolerance = None,
+    scheduler: options.Scheduler = None,
     separator: tables.Separator = None,
     decimal: tables.Decimal = None,
     no_header: tables.NoHeader = False,
@@ -68,13 +70,13 @@ def learn(
     written = format_of(output)
     for_tree = _given(root=root, forest=forest or None, bins=bins)
     for_fit = _given(fixed=fixed, hidden=hidden, unknown=unknown, restarts=restarts, seed=seed, column=pairs)
-    for_fit |= _given(max_iterations=max_iterations, tolerance=tolerance)
+    for_fit |= _given(max_iterations=max_iterations, tolerance=tolerance, scheduler=scheduler)
     for name in for_fit if structure is None else for_tree:
         needs = "needs --structure" if structure is None else "is for learning a tree, and cannot go with --structure"
         raise sp.QueryError(f"--{name.replace('_', '-')} {needs}.")
     shared = _given(blanks=blanks, weights=weights, pseudocount=pseudocount)
     model: sp.Graph
-    with showing_progress():
+    with connected(for_fit.pop("scheduler", None)) as executor, showing_progress():
         source = tables.table_at(data, separator, decimal, no_header)
         if structure is None:
             model = learning.chow_liu(
@@ -82,7 +84,9 @@ def learn(
             )
         else:
             columns = tables.column_mapping(for_fit.pop("column", None), dropped, source)
-            model = learning.fit(options.graph_at(structure), source, columns=columns, **for_fit, **shared)
+            model = learning.fit(
+                options.graph_at(structure), source, columns=columns, executor=executor, **for_fit, **shared
+            )
         sp.write(model, output)
     answer = _described(model)
     print_answers([answer], False, as_json, _lines)

@@ -22,7 +22,13 @@ Method = Annotated[str, typer.Option(metavar="NAME", help=_METHOD_HELP)]
 MethodIfGiven = Annotated[str | None, typer.Option(metavar="NAME", help=f"{_METHOD_HELP} By default, exact.")]
 MaxMemory = Annotated[
     str | None,
-    typer.Option(metavar="SIZE", help="Refuse work that needs more, as in 8GB. By default, half of memory."),
+    typer.Option(metavar="SIZE", help="Slice or refuse work that needs more, as in 8GB. By default, half of memory."),
+]
+MaxOperations = Annotated[
+    float | None, typer.Option(metavar="N", help="For exact: refuse slices that would take more. By default, 1e12.")
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run work that splits on the workers of this Dask scheduler.")
 ]
 MaxIterations = Annotated[
     int | None, typer.Option(metavar="N", help="For a method that iterates: the most rounds that it may take.")

@@ -10,6 +10,7 @@ import sumprod as sp
 from sumprod.cli import options, tables
 from sumprod.cli.progress import showing_progress
 from sumprod.cli.terminal import NOT_CONVERGED, displayed, emit, is_terminal, say
+from sumprod.runtime.executors import connected
 
 Policy = Literal["raise", "mark", "blank"]
 
@@ -27,7 +28,13 @@ def predict(
     ] = "posterior",
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", readable=False, help="Write CSV or Parquet here."),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            readable=False,
+            help="Write CSV or Parquet here, or a folder for a folder.",
+        ),
     ] = None,
     pairs: tables.Pairs = None,
     ignored: Annotated[
@@ -47,6 +54,8 @@ def predict(
     max_iterations: options.MaxIterations = None,
     tolerance: options.Tolerance = None,
     max_memory: options.MaxMemory = None,
+    max_operations: options.MaxOperations = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Score each row of a table, blanks and all."""
     from sumprod.frames.predicting import Job
@@ -57,13 +66,14 @@ def predict(
         raise sp.QueryError("--answer impute fills every blank, and takes no --target.")
     to_screen = output is None and is_terminal(sys.stdout)
     # Rows and a bar would write over each other.
-    with showing_progress(bar=not to_screen):
+    with connected(scheduler) as executor, showing_progress(bar=not to_screen):
         tuning = {"max_iterations": max_iterations, "tolerance": tolerance, "max_memory": max_memory}
+        tuning |= {"max_operations": max_operations, "executor": executor if method == "exact" else None}
         engine = options.engine_with(options.graph_at(model), method, **tuning)
         source = tables.table_at(table, separator, decimal, no_header)
         query = None if answer == "impute" else QUERIES[answer.replace("-", "_")](engine, targets or None)
         columns = tables.column_mapping(pairs, ignored, source)
-        job = Job(engine, query, source, columns, blanks, on_error, unknown, prefix)
+        job = Job(engine, query, source, columns, blanks, on_error, unknown, prefix, executor)
         if output is not None:
             job.run(output)
         for text in csv_text(job.tables()) if output is None else ():

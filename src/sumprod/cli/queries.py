@@ -20,7 +20,9 @@ from sumprod.cli.printing import (
     table,
 )
 from sumprod.cli.progress import showing_progress
+from sumprod.errors import QueryError
 from sumprod.inference import options_of
+from sumprod.runtime.executors import connected
 
 Targets = Annotated[
     list[str] | None,
@@ -39,6 +41,8 @@ def marginals(
     targets: Targets = None,
     method: options.Method = "exact",
     max_memory: options.MaxMemory = None,
+    max_operations: options.MaxOperations = None,
+    scheduler: options.Scheduler = None,
     max_iterations: options.MaxIterations = None,
     tolerance: options.Tolerance = None,
     damping: options.Damping = None,
@@ -48,8 +52,9 @@ def marginals(
 ) -> None:
     """Print each variable's distribution given the evidence."""
     tuning = {"max_iterations": max_iterations, "tolerance": tolerance, "damping": damping, "schedule": schedule}
-    with showing_progress():
-        asked = options.question(model, findings, evidence_file, method, max_memory, **tuning)
+    with connected(scheduler) as executor, showing_progress():
+        slicing = _slicing(method, max_operations, executor)
+        asked = options.question(model, findings, evidence_file, method, max_memory, **slicing, **tuning)
         variables = asked.model.variables
         chosen = [variables[variables.find(target)] for target in targets or []]
         posterior = asked.engine.marginals(asked.evidence, chosen or None, on_error=on_error)
@@ -71,6 +76,14 @@ def marginals(
     exit_unless_converged(posterior.report)
 
 
+def _slicing(method: str, max_operations: float | None, executor: Any) -> dict[str, Any]:
+    if executor is not None and "executor" not in options_of(method):
+        raise QueryError(
+            f"--scheduler runs the slices of the method 'exact', but one query by {method!r} does not split."
+        )
+    return {"max_operations": max_operations, "executor": executor}
+
+
 def _marginal_lines(answer: Answer) -> Iterator[str]:
     if answer["marginals"] is not None:
         rows = [
@@ -88,6 +101,8 @@ def map_(
     evidence_file: options.EvidenceFile = None,
     method: options.Method = "exact",
     max_memory: options.MaxMemory = None,
+    max_operations: options.MaxOperations = None,
+    scheduler: options.Scheduler = None,
     max_iterations: options.MaxIterations = None,
     tolerance: options.Tolerance = None,
     damping: options.Damping = None,
@@ -97,8 +112,9 @@ def map_(
 ) -> None:
     """Print the most probable assignment given the evidence."""
     tuning = {"max_iterations": max_iterations, "tolerance": tolerance, "damping": damping, "schedule": schedule}
-    with showing_progress():
-        asked = options.question(model, findings, evidence_file, method, max_memory, **tuning)
+    with connected(scheduler) as executor, showing_progress():
+        slicing = _slicing(method, max_operations, executor)
+        asked = options.question(model, findings, evidence_file, method, max_memory, **slicing, **tuning)
         best = asked.engine.map(asked.evidence, on_error=on_error)
     states = best.assignment.to_dict()
 
@@ -135,6 +151,8 @@ def logz(
     method: options.MethodIfGiven = None,
     bounds: Bounds = False,
     max_memory: options.MaxMemory = None,
+    max_operations: options.MaxOperations = None,
+    scheduler: options.Scheduler = None,
     max_iterations: options.MaxIterations = None,
     tolerance: options.Tolerance = None,
     damping: options.Damping = None,
@@ -147,9 +165,11 @@ def logz(
     """
     method = method or ("bp" if bounds else "exact")
     tuning = {"max_iterations": max_iterations, "tolerance": tolerance, "damping": damping, "schedule": schedule}
-    with showing_progress():
+    with connected(scheduler) as executor, showing_progress():
+        slicing = _slicing(method, max_operations, executor)
         # With bounds, an option that the estimate's method lacks is meant for them.
-        asked = options.question(model, findings, evidence_file, method, max_memory, **_for(method, tuning, bounds))
+        own = slicing | _for(method, tuning, bounds)
+        asked = options.question(model, findings, evidence_file, method, max_memory, **own)
         log_z = asked.engine.log_z(asked.evidence)
         sides = {}
         if bounds:

@@ -11,17 +11,18 @@ import numpy as np
 from sumprod.algebra.arrays import Floats, Ints, exp, runs
 from sumprod.algebra.semirings import LOG_FORM, LOG_MAX_PRODUCT, SUM_PRODUCT, Semiring
 from sumprod.errors import TooLargeError
+from sumprod.exact.choosing import draw_samples, find_best
 from sumprod.exact.gradients import gradients_of
 from sumprod.exact.marginal_map import best_of_sums
-from sumprod.exact.passes import Workspace
 from sumprod.exact.penalties import CarefulEngine, careful
 from sumprod.exact.planning import MARGINALS, NOTHING, TRACE, Blueprint, Plan, Planner, Question
 from sumprod.exact.ranking import ranked
 from sumprod.exact.rows import Request
 from sumprod.exact.runner import Runner
+from sumprod.exact.slices import Slices
+from sumprod.exact.slicing import Slicing, slice_to_fit
 from sumprod.exact.solver import ALL, Solver
-from sumprod.exact.tracing import sample_forwards, trace_back
-from sumprod.model.bayesian import BayesianNetwork
+from sumprod.model import options
 from sumprod.model.engine import Answer
 from sumprod.model.evidence import EvidenceLike, Findings
 from sumprod.model.graphs import Graph
@@ -29,14 +30,13 @@ from sumprod.model.groups import FactorGroup, cell_count
 from sumprod.model.results import Layout, Report
 from sumprod.model.variables import Selection
 from sumprod.runtime import progress
+from sumprod.runtime.executors import workers_of
 from sumprod.runtime.memory import describe_bytes
 
 if TYPE_CHECKING:
     from sumprod.exact.steps import Step
 
 _REPORT = Report("exact", exact=True)
-_NO_UNIFORMS = np.empty((0, 0))
-_UNIFORMS_AT_ONCE = 1 << 18
 # Up to this many numbers, asking for one factor's belief works out those of all.
 _FEW_BELIEFS = 1 << 22
 
@@ -47,20 +47,34 @@ class ExactEngine(CarefulEngine):
     Parameters
     ----------
     max_memory
-        A query that needs more is refused before anything is allocated.
+        A query that needs more is solved in slices, each with a few variables fixed.
+    max_operations
+        If the slices would take more, the query is refused before anything is allocated.
     order
         All the variables, in the order in which to eliminate them. By default an order is searched for.
+    executor
+        A `concurrent.futures` executor or a Dask client, for the slices and for `predict`. A pickle leaves it out.
     """
 
     method = "exact"
 
-    def __init__(self, model: Graph, *, max_memory: float | str | None = None, order: Selection | None = None) -> None:
+    def __init__(
+        self,
+        model: Graph,
+        *,
+        max_memory: float | str | None = None,
+        max_operations: float = 1e12,
+        order: Selection | None = None,
+        executor: Any = None,
+    ) -> None:
         super().__init__(model, max_memory=max_memory)
+        self.max_operations = options.number("max_operations", max_operations, 0, math.inf, "from 0 up")
+        self._workers = workers_of(executor)
         self._planner = Planner(self._model, order)
         self._take_new_numbers()
 
     def plan(self, evidence: EvidenceLike = None, targets: Selection | None = None) -> Plan:
-        """The cliques and the cost of `marginals` for one case. No table is allocated, whatever the size.
+        """The cliques, the slices and the cost of `marginals` for one case. No table is allocated, whatever the size.
 
         Examples
         --------
@@ -79,7 +93,7 @@ class ExactEngine(CarefulEngine):
             blueprint = next(self._solver.fitted(SUM_PRODUCT, findings, question, prunes))[1]
         if blueprint is None:
             raise self._impossible(findings, 0)
-        return Plan(self._model.variables, blueprint)
+        return Plan(self._model.variables, blueprint, self._slicing(blueprint, question, 0.0))
 
     def steps(self, evidence: EvidenceLike = None, *, root: Any = None) -> Iterator["Step"]:
         """Send the messages of the two passes one at a time: in to the root, then out again.
@@ -132,36 +146,49 @@ class ExactEngine(CarefulEngine):
             question.targets is not None and self._solver.is_directed and (semiring is SUM_PRODUCT or semiring.shifted)
         )
 
-    def _room(self, blueprint: Blueprint, cases: int, width: int) -> float:
+    def _room(self, blueprint: Blueprint, cases: int, width: int, slices: str = "") -> float:
         """The bytes left free by a plan, the evidence, and `width` numbers a case. It is refused if there are none."""
-        needed = blueprint.memory + (cases - 1) * (8.0 * width + self._unobserved.nbytes)
+        needed = blueprint.memory + self._other_cases(cases, width)
         if needed > self.max_memory or blueprint.tree is None:
-            plan, least = (
-                Plan(self._model.variables, blueprint),
-                "" if blueprint.ordering.complete else "at least ",
-            )
+            plan, least = Plan(self._model.variables, blueprint), "" if blueprint.ordering.complete else "at least "
             raise TooLargeError(
                 f"Exact inference needs {least}{describe_bytes(needed)} of memory, but max_memory is "
                 f"{describe_bytes(self.max_memory)}. The plan has width {least}{plan.width} and {plan.operations:.3g} "
-                "operations. Raise max_memory, observe more variables, or ask for fewer targets or cases."
+                f"operations{slices}. Raise {'a limit' if slices else 'max_memory'}, observe more variables, ask for "
+                "fewer targets or cases, or approximate with the method 'bp', 'trw', 'mean-field' or 'kikuchi'."
             )
         return self.max_memory - needed
 
+    def _other_cases(self, cases: int, width: int) -> float:
+        """The bytes of evidence and answers that a plan for one case does not count."""
+        return (cases - 1) * (8.0 * width + self._unobserved.nbytes)
+
+    def _slicing(self, blueprint: Blueprint, question: Question, taken: float) -> Slicing | None:
+        """The slices of one case's plan, if it needs them and they are within the limits."""
+        if blueprint.memory + taken <= self.max_memory:
+            return None
+        return slice_to_fit(self._solver, blueprint, question, self.max_memory - taken, self.max_operations)
+
     def _runners(
         self, semiring: Semiring, findings: Findings, question: Question, width: int = 0
-    ) -> Iterator[tuple[slice, Runner | None, float]]:
-        """Cases, the runner for them (None if they are impossible), and the bytes left free."""
-        prunes, cases = self._prunes(semiring, question), len(findings.observed)
-        general = self._solver.general(semiring, True, prunes) if question is TRACE else None
+    ) -> Iterator[tuple[slice, Runner | Slices | None, float]]:
+        """Cases, what runs them (None if they are impossible), and the bytes left free."""
+        solver, prunes, cases = self._solver, self._prunes(semiring, question), len(findings.observed)
+        general = solver.general(semiring, True, prunes) if question is TRACE else None
         if general is not None:
             yield ALL, general, self._room(general.blueprint, cases, width)
             return
-        for rows, blueprint in self._solver.fitted(semiring, findings, question, prunes) if cases else ():
+        taken = self._other_cases(cases, width)
+        for rows, blueprint in solver.fitted(semiring, findings, question, prunes) if cases else ():
             if blueprint is None:
                 yield rows, None, 0.0
+            elif (cases == 1 or rows is not ALL) and (slicing := self._slicing(blueprint, question, taken)):
+                one = findings.of_cases(rows)
+                yield rows, Slices(solver, semiring, one, question, prunes, slicing, workers_of(self._workers)), 0.0
             else:
-                room = self._room(blueprint, cases, width)
-                yield rows, self._solver.runner(semiring, blueprint), room
+                limit = f", and no slices fit within max_operations, {self.max_operations:.3g}"
+                room = self._room(blueprint, cases, width, limit * (cases == 1 or rows is not ALL))
+                yield rows, solver.runner(semiring, blueprint), room
 
     def _beliefs(
         self, semiring: Semiring, findings: Findings, question: Question, width: int, normalise: bool = True
@@ -189,8 +216,8 @@ class ExactEngine(CarefulEngine):
         self._reserve(8.0 * cases * width, f"the answers of {cases:,} cases", "Ask for fewer at once.")
         values, totals = np.empty((cases, width)), np.empty(cases)
         for rows, runner, room in self._runners(semiring, findings, question, width):
-            if runner is None:
-                values[rows], totals[rows] = semiring.zero, -math.inf
+            if not isinstance(runner, Runner):
+                values[rows], totals[rows] = (runner and runner.beliefs(normalise)) or (semiring.zero, -math.inf)
                 continue
             part = runner.run(findings.of_cases(rows), room, runner.program.wanted, width, normalise)
             if rows is ALL:
@@ -304,10 +331,10 @@ class ExactEngine(CarefulEngine):
     def _planned_best(self, findings: Findings) -> Answer:
         states, totals = np.empty_like(findings.observed), np.empty(len(findings.observed))
         for rows, runner, room in self._runners(LOG_MAX_PRODUCT, findings, TRACE, states.shape[1] // 2):
-            if runner is None:
-                totals[rows] = -math.inf
+            if isinstance(runner, Runner):
+                totals[rows] = find_best(runner, findings.of_cases(rows), room, states[rows])
             else:
-                totals[rows] = _find_best(runner, findings.of_cases(rows), room, states[rows])
+                states[rows], totals[rows] = (runner and runner.best()) or (0, -math.inf)
         return Answer(states, totals, _REPORT)
 
     @careful()
@@ -318,7 +345,9 @@ class ExactEngine(CarefulEngine):
     def _planned_marginal_map(self, findings: Findings, scope: Ints) -> Answer:
         cases, question = len(findings.observed), Question(scope)
         states, totals = np.zeros((cases, len(scope)), np.int32), np.full(cases, -math.inf)
-        engine_of = functools.partial(ExactEngine, max_memory=self.max_memory)
+        engine_of = functools.partial(
+            ExactEngine, max_memory=self.max_memory, max_operations=self.max_operations, executor=self._workers
+        )
         for case in range(cases):
             one = findings.of_cases(slice(case, case + 1))
             fit = self._solver.fit(SUM_PRODUCT, one, question, self._prunes(SUM_PRODUCT, question))
@@ -374,40 +403,8 @@ class ExactEngine(CarefulEngine):
     def _sample_case(
         self, semiring: Semiring, findings: Findings, generator: "np.random.Generator", states: Ints
     ) -> float:
-        """Sample what the plan holds from its tree, and what was pruned from it forwards. Gives log Z."""
-        _, runner, room = next(self._runners(semiring, findings, TRACE))
-        if runner is None:
-            return -math.inf
-        solver, graph = self._solver, self._planner.whole.graph
-        families, entries = NOTHING, np.empty(0)
-        if isinstance(self._model, BayesianNetwork):
-            order = self._model.topological_order()
-            families = solver.family_of[order[runner.blueprint.fit.graph.sizes[order] == 0]]
-            entries = solver.tables.potentials
-        table_starts = solver.tables.starts[solver.tables.table_of[families]]
-        chunk = max(1, _UNIFORMS_AT_ONCE // max(states.shape[1], 1))
-
-        def draw(work: Workspace, _: slice) -> None:
-            for first in range(0, len(states), chunk):
-                rows = states[first : first + chunk]
-                uniforms = generator.random(rows.shape)
-                _trace(runner, work, uniforms, rows)
-                if len(families):
-                    sample_forwards.sized(20 * rows.size)(graph, families, table_starts, entries, uniforms, rows)
-                progress.report("Sampling", (first + len(rows)) / len(states))
-
-        return float(runner.run(findings, room, NOTHING, 0, at_root=draw)[1][0])
-
-
-def _find_best(runner: Runner, findings: Findings, room: float, states: Ints) -> Floats:
-    def trace(work: Workspace, rows: slice) -> None:
-        _trace(runner, work, _NO_UNIFORMS, states[rows])
-
-    return runner.run(findings, room, NOTHING, 0, at_root=trace)[1]
-
-
-def _trace(runner: Runner, work: Workspace, uniforms: Floats, states: Ints) -> None:
-    order = runner.blueprint.ordering.order
-    trace_back.sized(30 * states.size)(
-        runner.semiring, runner.program, work, order, uniforms, np.empty_like(order), states
-    )
+        """Fill `states` with samples, and give log Z."""
+        _, runner, _ = next(self._runners(semiring, findings, TRACE))
+        if isinstance(runner, Runner):
+            return draw_samples(self._solver, runner, findings, generator, states)
+        return -math.inf if runner is None else runner.draw(generator, states)

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from sumprod.runtime.memory import describe_bytes
 from sumprod.structure.hypergraph import hypergraph_of, with_scope
 from sumprod.structure.junction import JunctionTree, junction_tree
 from sumprod.structure.ordering import Ordering, given_order, search_order
+
+if TYPE_CHECKING:
+    from sumprod.exact.slicing import Slicing
 
 NOTHING = np.empty(0, np.int64)
 # No tree is built past this many cells, where sizes could overflow. The order alone gives the figures.
@@ -61,11 +64,15 @@ class Blueprint(NamedTuple):
     @property
     def memory(self) -> float:
         """The bytes that one case needs."""
-        tensors = 0 if self.tree is None else len(self.tree.tensors)
         answer_cells = float(self.first_columns[-1])
         # Each cell of an answer has a column as well as a value.
         cells = self.workspace_cells + 2 * self.constant_cells + 2 * answer_cells + self.other_cells
-        return 8.0 * cells + _BOOKKEEPING * tensors
+        return 8.0 * cells + self.bookkeeping
+
+    @property
+    def bookkeeping(self) -> float:
+        """The bytes that do not depend on the sizes of the tensors."""
+        return 0.0 if self.tree is None else _BOOKKEEPING * len(self.tree.tensors)
 
 
 class Planner:
@@ -149,7 +156,8 @@ def checked_order(order: Selection, variables: Variables) -> Ints:
 class Plan(Displayed):
     """What the exact engine will do for a query, and what it will cost. `engine.plan` makes one.
 
-    Variables that the evidence or the zeros fix, or that the query does not need, are in no clique.
+    Variables that the evidence or the zeros fix, or that the query does not need, are in no clique. In a plan with
+    slices, the cliques and the memory are those of one slice, and the operations are those of all.
 
     Attributes
     ----------
@@ -163,14 +171,21 @@ class Plan(Displayed):
         The bytes needed for one case.
     complete
         False if the search gave up on a hopeless model. The figures are then lower bounds, and `order` is cut short.
+    slices
+        How many parts are solved apart to stay within `max_memory`, or 1.
+    sliced
+        The variables that each slice fixes.
     """
 
-    def __init__(self, variables: Variables, blueprint: Blueprint) -> None:
+    def __init__(self, variables: Variables, blueprint: Blueprint, slicing: "Slicing | None" = None) -> None:
+        blueprint = blueprint if slicing is None else slicing.first
+        self.slices = 1 if slicing is None else slicing.slices
+        self.sliced = [] if slicing is None else [variables[variable] for variable in slicing.variables.tolist()]
         self._variables, self._graph, self._ordering = variables, blueprint.fit.graph, blueprint.ordering
         self.width = blueprint.ordering.width
         self.largest_clique = float(blueprint.ordering.clique_cells.max(initial=1))
-        self.operations = float(blueprint.operations)
-        self.memory = float(blueprint.memory)
+        self.operations = float((slicing or blueprint).operations)
+        self.memory = float((slicing or blueprint).memory)
         self.complete = blueprint.ordering.complete
 
     @property
@@ -201,6 +216,7 @@ class Plan(Displayed):
             ["operations", f"{least}{_count(self.operations)}"],
             ["memory", f"{least}{describe_bytes(self.memory)}"],
         ]
+        rows += [["slices", f"{self.slices:,}, over {listing(self.sliced)}"]] * (self.slices > 1)
         return "", ["plan", "cost"], rows
 
 

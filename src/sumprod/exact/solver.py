@@ -12,7 +12,9 @@ The third changes nothing but the rounding of sums.
 
 import functools
 import math
+import threading
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -45,15 +47,19 @@ class Solver:
 
     def __init__(self, model: Graph, planner: Planner, max_memory: float) -> None:
         self.planner, self.tables, self._max_memory = planner, FlatTables(model), max_memory
-        self._downwards = model.topological_order() if isinstance(model, BayesianNetwork) else None
-        self.is_directed = self._downwards is not None
-        self._planning_time = _PLANNING_TIME + _VARIABLE_TIME * len(model.variables)
-        self._planning_time += _ENTRY_TIME * float(self.tables.starts[-1])
+        self.downwards = model.topological_order() if isinstance(model, BayesianNetwork) else None
+        self.is_directed = self.downwards is not None
+        self.planning_time = _PLANNING_TIME + _VARIABLE_TIME * len(model.variables)
+        self.planning_time += _ENTRY_TIME * float(self.tables.starts[-1])
         self._general: dict[tuple[Semiring, bool, bool], Runner | None] = {}
         self._best_for_sums: Runner | None = None
         self._spare: Spare = []
         # The estimated time of the sums so far, or None once compression has been tried.
         self._time_spent: float | None = 0.0
+        self._model, self.slice_lock = model, threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Solver, (self._model, self.planner, self._max_memory)
 
     @functools.cached_property
     def family_of(self) -> Ints:
@@ -69,8 +75,8 @@ class Solver:
 
     @functools.cached_property
     def _rows(self) -> RowSolver:
-        upwards = None if self._downwards is None else self.family_of[self._downwards[::-1]]
-        return RowSolver(self.planner, self.tables, upwards, self._planning_time, self._max_memory)
+        upwards = None if self.downwards is None else self.family_of[self.downwards[::-1]]
+        return RowSolver(self.planner, self.tables, upwards, self.planning_time, self._max_memory)
 
     def by_rows(self, findings: Findings, request: Request, shares: bool = True) -> Solved | None:
         """Answer a batch row by row, unless another route is quicker. `shares` is whether one plan could serve all."""
@@ -104,7 +110,7 @@ class Solver:
 
     def _budget(self, prunes: bool) -> float:
         """The longest run of a general plan that beats fitting one. Pruning helps a fitted plan more."""
-        return 0.8 * self._planning_time + _PLANNING_TIME if prunes else 1.5 * self._planning_time
+        return 0.8 * self.planning_time + _PLANNING_TIME if prunes else 1.5 * self.planning_time
 
     def _general_is_quick(self, prunes: bool) -> bool:
         graph = self.planner.whole.graph
@@ -149,8 +155,8 @@ class Solver:
 
     def _consider_compressing(self, cases: int) -> None:
         spent = self._time_spent or 0.0
-        spent += (cases - 1) * self._planning_time
-        self._time_spent = spent + self._planning_time
+        spent += (cases - 1) * self.planning_time
+        self._time_spent = spent + self.planning_time
         if spent == 0:
             return
         fit = self._fit_to_zeros
@@ -206,4 +212,4 @@ class Solver:
     def _worth_sharing(self, shared: Fit, first: Fit | None) -> bool:
         own_cells = 0.0 if first is None else self.planner.ordering(first, runs=0).cells
         extra_cells = self.planner.ordering(shared, runs=0).cells - own_cells
-        return extra_cells * _PASSES * DENSE_TIME <= self._planning_time
+        return extra_cells * _PASSES * DENSE_TIME <= self.planning_time

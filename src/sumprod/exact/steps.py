@@ -56,9 +56,10 @@ def _times_all_but_one(product: _LogTable, tables: list[_LogTable | None]) -> It
         yield from _times_all_but_one(_times(product, first), second)
 
 
-def _summed(table: _LogTable, onto: Scope) -> _LogTable:
+def _summed(table: _LogTable, onto: Scope, maximises: bool = False) -> _LogTable:
+    axes = tuple(axis for axis, variable in enumerate(table.scope) if variable not in onto)
     with np.errstate(over="ignore"):
-        logs = log_sum(table.logs, tuple(axis for axis, variable in enumerate(table.scope) if variable not in onto))
+        logs = np.asarray(table.logs.max(axis=axes)) if maximises else log_sum(table.logs, axes)
     return _LogTable(
         onto, aligned(logs, [variable for variable in table.scope if variable in onto], onto), table.offset
     )
@@ -76,8 +77,8 @@ class _Node(NamedTuple):
 class _Passes:
     """The nodes of a forest, and the messages that have been sent along it, numbered by when."""
 
-    def __init__(self, model: Graph, planner: Planner, findings: Findings) -> None:
-        self.model = model
+    def __init__(self, model: Graph, planner: Planner, findings: Findings, maximises: bool = False) -> None:
+        self.model, self.maximises = model, maximises
         self.factors = [group[row] for group in model.factors for row in range(len(group))]
         self.nodes: list[_Node] = []
         self.keys: dict[Hashable, int] = {}
@@ -175,7 +176,7 @@ class _Passes:
         products = _times_all_but_one(self.gathered(sender, time, receivers), theirs)
         for receiver, product in zip(receivers, products, strict=True):
             time += 1
-            self.messages[sender, receiver] = time, _summed(product, self._separator(sender, receiver))
+            self.messages[sender, receiver] = time, _summed(product, self._separator(sender, receiver), self.maximises)
             yield receiver
 
     def _ones(self, scope: Scope) -> _LogTable:
@@ -189,13 +190,35 @@ class _Passes:
 
         log Z = sum over nodes of log sum(potentials * messages in) - sum over edges of log sum(both messages)
         """
-        total = sum(float(_summed(self.gathered(node, time), ()).logs) for node in range(len(self.nodes)))
-        for node, (_, _, _, neighbours) in enumerate(self.nodes):
-            for other in (neighbour for neighbour in neighbours if neighbour > node):
-                both = self.sent(node, other, time), self.sent(other, node, time)
-                total -= float(_summed(_times(self._ones(self._separator(node, other)), both), ()).logs)
-        # The messages' offsets cancel.
-        return total + sum(table.offset for node in self.nodes for table in node.potentials)
+        total = sum(self.log_total(self.gathered(node, time)) for node in range(len(self.nodes)))
+        return total - sum(self.log_overlap(one, other, time) for one, other in self.links()) + self.offset()
+
+    def links(self) -> list[tuple[int, int]]:
+        return [(one, other) for one, node in enumerate(self.nodes) for other in node.neighbours if other > one]
+
+    def log_total(self, table: _LogTable) -> float:
+        return float(_summed(table, (), self.maximises).logs)
+
+    def log_overlap(self, one: int, other: int, time: int) -> float:
+        both = self.sent(one, other, time), self.sent(other, one, time)
+        return self.log_total(_times(self._ones(self._separator(one, other)), both))
+
+    def offset(self) -> float:
+        """What the logs leave out of log Z. The messages' own offsets cancel."""
+        return sum(table.offset for node in self.nodes for table in node.potentials)
+
+    def bytes_needed(self) -> float:
+        cells = [math.prod(map(float, self.model.variables.counts[list(node.scope)])) for node in self.nodes]
+        products = (
+            size * (4 + len(node.neighbours).bit_length()) for size, node in zip(cells, self.nodes, strict=True)
+        )
+        return 8 * (2 * sum(cells) + max(products, default=0))
+
+    def sending(self, schedule: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+        """Send each message of a schedule, and then yield its ends."""
+        for sender, edges in itertools.groupby(schedule, key=lambda edge: edge[0]):
+            for receiver in self.send(sender, [receiver for _, receiver in edges]):
+                yield sender, receiver
 
 
 def _is_forest(variables: int, scopes: list[Scope]) -> bool:
@@ -317,14 +340,6 @@ def two_passes(
 ) -> Iterator[Step]:
     """Check the request at once, and give an iterator that sends one message a step."""
     passes = _Passes(model, planner, findings)
-    cells = [math.prod(map(float, model.variables.counts[list(node.scope)])) for node in passes.nodes]
-    products = (size * (4 + len(node.neighbours).bit_length()) for size, node in zip(cells, passes.nodes, strict=True))
-    reserve(8 * (2 * sum(cells) + max(products, default=0)), "the tables of the steps")
+    reserve(passes.bytes_needed(), "the tables of the steps")
     schedule = passes.schedule(0 if root is None else passes.find(root)) if passes.nodes else []
-
-    def steps() -> Iterator[Step]:
-        for sender, edges in itertools.groupby(schedule, key=lambda edge: edge[0]):
-            for receiver in passes.send(sender, [receiver for _, receiver in edges]):
-                yield Step(passes, (sender, receiver), len(passes.messages), len(schedule))
-
-    return steps()
+    return (Step(passes, edge, len(passes.messages), len(schedule)) for edge in passes.sending(schedule))

@@ -1,5 +1,6 @@
 """From a table to the positions of a model's states."""
 
+import copy
 import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -76,7 +77,10 @@ def encode(
     weigher = Weigher(weights, source)
     places = match_headers(source, variables, columns, {variables.find(name) for name in absent}, weigher.places)
     encoder, parts = Encoder(source, variables, places, blanks), []
+    part = source.parts[0]
     for batch in source.batches([*places.values(), *weigher.places], batch_rows(len(places))):
+        if batch.part is not part:
+            part, encoder, weigher.numbers = batch.part, encoder.afresh(source), NumberReader(source)
         positions, faults = encoder.positions(batch)
         if faults is not None and unknown == "raise":
             raise encoder.error(batch, faults, "unknown='blank' (--unknown blank) treats such cells as blank.")
@@ -104,6 +108,15 @@ class Encoder:
             for variable, place in places.items()
         ]
         self.dtype = np.int8 if variables.counts[self.ids].max(initial=0) < 128 else np.int32
+
+    def afresh(self, source: Source) -> "Encoder":
+        """An encoder for another part. Each file shows its own decimal mark, so any order of reading gives the same."""
+        twin = copy.copy(self)
+        twin.source, twin.readers = (
+            source,
+            [CellReader(old.name, old.states, old.marks, source) for old in self.readers],
+        )
+        return twin
 
     def header(self, column: int) -> str:
         return self.source.names[self.places[column]]

@@ -24,9 +24,11 @@ class ParquetPart(Part):
 
     def __init__(self, path: Path, names: list[str], constants: dict[str, str | None]) -> None:
         self.path, self.names, self.constants = path, names, constants
+        # A worker has a working folder of its own.
+        self._location = path.absolute()
 
     def batches(self, wanted: Sequence[int], rows: int) -> Iterator[Batch]:
-        with _opened(self.path) as file:
+        with _opened(self.path, self._location) as file:
             stored, total = file.schema_arrow.names, file.metadata.num_rows
             if {*stored, *self.constants} != set(self.names):
                 odd = sorted({*stored, *self.constants} ^ set(self.names))
@@ -45,15 +47,19 @@ class ParquetPart(Part):
             return piece.column(name)
         return pa.repeat(pa.scalar(self.constants[name], pa.string()), piece.num_rows)
 
+    def length(self) -> int:
+        with _opened(self.path, self._location) as file:
+            return file.metadata.num_rows
+
     def place(self, row: int) -> str:
         return f"{self.path}, row {row}"
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path, location: Path) -> Iterator[Any]:
     try:
         # Given a name and not a file, Arrow would take some names for addresses on a network.
-        with pa.OSFile(str(path)) as stream:
+        with pa.OSFile(str(location)) as stream:
             yield pq.ParquetFile(stream)
     except (OSError, pa.ArrowException) as error:
         raise FileError(f"Cannot read {path} as Parquet: {str(error).rstrip('.')}.") from None
@@ -70,7 +76,7 @@ def parquet_source(path: Path) -> Source:
         if not files:
             raise FileError(f"The folder {path} has no Parquet files, whose names end in .parquet.")
     constants = [_partition(file.relative_to(path).parts[:-1]) for file in files]
-    with _opened(files[0]) as file:
+    with _opened(files[0], files[0]) as file:
         names = file.schema_arrow.names
     if len(set(names)) < len(names):
         raise FileError(f"{files[0]} has two columns called {max(names, key=names.count)!r}.")

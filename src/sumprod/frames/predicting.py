@@ -1,9 +1,12 @@
 """`predict` and `impute`: from a table, through an engine, to a frame of the same kind or to a file."""
 
+import copy
+import functools
 import importlib.util
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +17,7 @@ from sumprod.errors import ConvergenceWarning, EvidenceError, FileError, QueryEr
 from sumprod.formats.storage import PathLike, as_path
 from sumprod.frames.encoding import Encoder, batch_rows
 from sumprod.frames.filling import filled
+from sumprod.frames.folders import names_folder, part_name, writing_folder
 from sumprod.frames.headers import match_headers
 from sumprod.frames.labels import as_arrow
 from sumprod.frames.memory import Frame
@@ -27,6 +31,7 @@ from sumprod.model.display import free_name
 from sumprod.model.engine import Engine
 from sumprod.model.evidence import UNOBSERVED
 from sumprod.model.variables import Selection
+from sumprod.runtime.executors import IN_TURN, workers_of
 
 _POLICIES = ("raise", "mark", "blank")
 # A file's batches hold text for every column, so they are shorter than a frame's.
@@ -42,6 +47,15 @@ class Written(NamedTuple):
     unconverged: int
 
 
+class _Tally(NamedTuple):
+    """What `Job` counts."""
+
+    rows: int
+    marked: int
+    unconverged: int
+    without_evidence: int
+
+
 def predict(
     engine: Engine,
     data: Any,
@@ -54,10 +68,11 @@ def predict(
     unknown: str | None = None,
     prefix: str = "",
     output: PathLike | None = None,
+    executor: Any = None,
 ) -> Any:
     """See `Engine.predict`."""
     query = QUERIES[options.choice("answer", answer, tuple(QUERIES))](engine, targets)
-    return Job(engine, query, data, columns, blanks, on_error, unknown, prefix).run(output)
+    return Job(engine, query, data, columns, blanks, on_error, unknown, prefix, executor).run(output)
 
 
 def impute(
@@ -69,9 +84,10 @@ def impute(
     on_error: str = "raise",
     unknown: str | None = None,
     output: PathLike | None = None,
+    executor: Any = None,
 ) -> Any:
     """See `Engine.impute`."""
-    return Job(engine, None, data, columns, blanks, on_error, unknown).run(output)
+    return Job(engine, None, data, columns, blanks, on_error, unknown, executor=executor).run(output)
 
 
 class Job:
@@ -87,7 +103,9 @@ class Job:
         on_error: str,
         unknown: str | None,
         prefix: str = "",
+        executor: Any = None,
     ) -> None:
+        self.workers = workers_of(engine._workers if executor is None else executor)
         options.choice("on_error", on_error, _POLICIES)
         unknown = on_error if unknown is None else options.choice("unknown", unknown, _POLICIES)
         source, variables = open_table(data), engine._model.variables
@@ -131,17 +149,67 @@ class Job:
 
     def tables(self) -> Iterator[Any]:
         """Each batch with all its columns and its answers, as an Arrow table."""
+        sources = self.source.split() if len(self.source.parts) > 1 else []
+        if not sources:
+            yield from self._own_tables(0, 1)
+        elif self.workers is IN_TURN:
+            for number, source in enumerate(sources):
+                job = self.on(source)
+                yield from job._own_tables(number, len(sources))
+                self._count(job.tally)
+        else:
+            for tables in self._on_workers(_answer_part, sources):
+                yield from tables
+
+    def on(self, source: Source) -> "Job":
+        """The same job for one part, with nothing counted yet."""
+        twin = copy.copy(self)
+        twin.source, twin.encoder, twin.scorer = source, self.encoder.afresh(source), copy.copy(self.scorer)
+        twin.scorer.encoder = twin.encoder
+        twin.rows = twin.marked = twin.unconverged = twin.without_evidence = 0
+        return twin
+
+    @property
+    def tally(self) -> _Tally:
+        return _Tally(self.rows, self.marked, self.unconverged, self.without_evidence)
+
+    def _count(self, more: _Tally) -> None:
+        self.rows, self.marked, self.unconverged, self.without_evidence = map(sum, zip(self.tally, more, strict=True))
+
+    def _on_workers(self, task: Callable[..., tuple[Any, _Tally]], items: list[Any]) -> Iterator[Any]:
+        with closing(self.workers.results(task, items, [self], "Predicting")) as results:
+            for result, tally in results:
+                self._count(tally)
+                yield result
+
+    def _own_tables(self, number: int, parts: int) -> Iterator[Any]:
+        """The tables of a job whose one part is this `number` among so many."""
         names, index = self.source.names, _index_of(self.source)
-        for batch, done in self._batches(range(len(names)), batch_rows(len(names) + len(self.names), _STREAMED_CELLS)):
+        rows = batch_rows(len(names) + len(self.names), _STREAMED_CELLS)
+        for batch, done in self._batches(range(len(names)), rows, number, parts):
             replaced, added = self.answer(batch, done)
             columns = [*(column.take(batch.rows) for _, column in index), *(batch.columns | replaced).values()]
             yield pa.table([*map(as_arrow, columns), *added.values()], [*(name for name, _ in index), *names, *added])
 
+    def _write(self, output: Path) -> None:
+        folder = self.source.folder
+        to_folder = folder is not None and names_folder(output)
+        if (
+            folder is not None
+            and (to_folder or is_parquet(output))
+            and output.resolve().is_relative_to(folder.resolve())
+        ):
+            raise FileError(f"Cannot write {output} inside {folder}, since it would become a part of that table.")
+        if not to_folder:
+            write_tables(self.tables(), output)
+            return
+        with writing_folder(output) as staging:
+            list(self._on_workers(functools.partial(_write_part, staging), list(enumerate(self.source.split()))))
+
     def run(self, output: PathLike | None) -> Any:
         (part, *_), result = self.source.parts, None
         if output is not None:
-            _check_apart(as_path(output), self.source)
-            write_tables(self.tables(), output)
+            self._write(as_path(output))
             result = Written(as_path(output), self.rows, self.marked, self.unconverged)
         elif isinstance(part, Frame):
             result = self._extended(part)
@@ -161,14 +229,27 @@ class Job:
         replaced, added = zip(*(self.answer(batch, done) for batch, done in batches), strict=True)
         return frame.with_columns(_chunked(replaced), _chunked(added))
 
-    def _batches(self, wanted: Any, rows: int) -> Iterator[tuple[Batch, tuple[float, float] | None]]:
-        """Each batch, with the shares of the table that lie before its start and before its end."""
-        parts, before = self.source.parts, 0.0
-        for number, part in enumerate(parts):
-            for batch in part.batches(wanted, rows):
-                after = (number + (batch.done or 0)) / len(parts)
-                yield batch, None if batch.done is None else (before, after)
-                before = after
+    def _batches(
+        self, wanted: Any, rows: int, number: int = 0, parts: int = 1
+    ) -> Iterator[tuple[Batch, tuple[float, float] | None]]:
+        """Each batch of the one part, with the shares of the table that lie before its start and before its end."""
+        before = number / parts
+        for batch in self.source.parts[0].batches(wanted, rows):
+            after = (number + (batch.done or 0)) / parts
+            yield batch, None if batch.done is None else (before, after)
+            before = after
+
+
+def _answer_part(job: Job, source: Source) -> tuple[list[Any], _Tally]:
+    own = job.on(source)
+    return list(own.tables()), own.tally
+
+
+def _write_part(folder: Path, job: Job, item: tuple[int, Source]) -> tuple[None, _Tally]:
+    number, source = item
+    own = job.on(source)
+    write_tables(own.tables(), folder / part_name(number))
+    return None, own.tally
 
 
 def _new_names(query: Query, prefix: str, source: Source) -> list[str]:
@@ -183,11 +264,6 @@ def _new_names(query: Query, prefix: str, source: Source) -> list[str]:
 
 def _index_of(source: Source) -> list[tuple[str, Column]]:
     return source.parts[0].index_columns() if isinstance(source.parts[0], Frame) else []
-
-
-def _check_apart(output: Path, source: Source) -> None:
-    if source.folder is not None and is_parquet(output) and source.folder.resolve() in output.resolve().parents:
-        raise FileError(f"Cannot write {output} inside {source.folder}, since it would become a part of that table.")
 
 
 def _chunked(batches: tuple[dict[Any, Column], ...]) -> dict[Any, Column]:

@@ -1,5 +1,6 @@
 """What every table is to those who read it: named columns, in parts that can be read on their own."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -53,6 +54,10 @@ class Part:
         """Name a row as its owner would look for it."""
         raise NotImplementedError
 
+    def length(self) -> int:
+        """The number of rows, in a part of a folder."""
+        raise NotImplementedError
+
 
 class Source:
     """A data frame, a file or a folder of files.
@@ -90,6 +95,13 @@ class Source:
             for batch in part.batches(wanted, rows):
                 yield batch
                 progress.report(stage, None if batch.done is None else (number + batch.done) / len(self.parts))
+
+    def split(self) -> list["Source"]:
+        """A table of each part alone."""
+        sources = [copy.copy(self) for _ in self.parts]
+        for source, part in zip(sources, self.parts, strict=True):
+            source.parts = [part]
+        return sources
 
     def without_empty_rows(self) -> "Source":
         """The same table without the rows of bare separators that a spreadsheet writes for its empty rows."""

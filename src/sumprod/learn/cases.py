@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sumprod.algebra.arrays import Flags, Floats, Ints, frozen
-from sumprod.errors import EvidenceError, ImpossibleEvidenceError, QueryError, TooLargeError, listing
+from sumprod.errors import ImpossibleEvidenceError, QueryError, TooLargeError
 from sumprod.exact.engine import ExactEngine
 from sumprod.exact.planning import NOTHING
 from sumprod.factors.tables import Tables
 from sumprod.frames.encoding import encode
+from sumprod.frames.sources import Part
 from sumprod.inference import infer
 from sumprod.learn.counting import count
 from sumprod.model.bayesian import BayesianNetwork
@@ -37,10 +38,11 @@ class Cases(NamedTuple):
 
     observed: Ints  # (cases, variables)
     weights: Floats
-    rows: Ints  # Where each case is in the table.
+    rows: Ints  # Where each case is in the table, or in `origin` if the cases come from one part of it.
+    origin: Part | None = None
 
     def part(self, chosen: Flags | Ints | slice) -> "Cases":
-        return Cases(self.observed[chosen], self.weights[chosen], self.rows[chosen])
+        return Cases(self.observed[chosen], self.weights[chosen], self.rows[chosen], self.origin)
 
     def merged(self) -> "Cases":
         """The same cases with each distinct one once, if enough repeat."""
@@ -51,10 +53,10 @@ class Cases(NamedTuple):
         order = firsts.argsort()
         return self.part(firsts[order])._replace(weights=np.bincount(kinds, self.weights)[order].astype(np.float64))
 
-    def counts(self, group: FactorGroup, sizes: Ints, tables: int) -> Floats:
+    def counts(self, scopes: Ints, sizes: Ints, tables: int) -> Floats:
         """Count the cases in which a factor's whole scope is seen, for one table each or one that all share."""
-        counts = np.zeros((tables, *sizes[group.scopes[0]]))
-        for row, scope in enumerate(group.scopes):
+        counts = np.zeros((tables, *sizes[scopes[0]]))
+        for row, scope in enumerate(scopes):
             counts[row % tables] += count(self.observed, scope, sizes, self.weights)
         return counts
 
@@ -67,31 +69,20 @@ class Cases(NamedTuple):
     def total(self, logs: Floats) -> float:
         """The weighted sum of a log for each case. An impossible case is refused."""
         if logs.min(initial=0) == -math.inf:
+            row = int(self.rows[logs.argmin()])
+            where = (
+                f"{self.origin.place(row)}: The row" if self.origin else f"Row {row:,} of the data, counting from 0,"
+            )
             raise ImpossibleEvidenceError(
-                f"Row {self.rows[logs.argmin()]:,} of the data, counting from 0, has probability zero under the tables "
-                "and kinds that are held fixed. Correct or drop the row, or let those tables be fitted."
+                f"{where} has probability zero under the tables and kinds that are held fixed. Correct or drop the "
+                "row, or let those tables be fitted."
             )
         return float((self.weights * logs).sum())
 
 
-def read_cases(model: Graph, data: Any, hidden: Selection, **reading: Any) -> tuple[Cases, Flags]:
-    """The rows that have weight, and which variables none of them shows."""
-    variables = model.variables
-    declared = variables.select(hidden, ordered=False).ravel()
-    observed, weights, has_column = encode(data, variables, absent=declared.tolist(), **reading)
-    has_column[declared], observed[:, declared] = True, UNOBSERVED
-    if not has_column.all():
-        names = listing([variables[variable] for variable in np.flatnonzero(~has_column)[:1000]])
-        raise EvidenceError(
-            f"The table has no column for {names}. Map a header to each with columns={{header: variable}}, "
-            "or list in hidden those that are never observed."
-        )
-    cases = Cases(observed, np.ones(len(observed)) if weights is None else weights, np.arange(len(observed)))
-    cases = cases if cases.weights.all() else cases.part(cases.weights > 0)
-    is_hidden = cases.observed.max(axis=0, initial=UNOBSERVED) == UNOBSERVED
-    if is_hidden.all():
-        raise EvidenceError("There is nothing to fit to: no row with a weight above zero has a value.")
-    return cases, is_hidden
+def summed_log_z(engine: Engine, cases: Cases) -> float:
+    """The weighted sum of the cases' log Z."""
+    return cases.total(engine._log_z(cases.findings()).total) if len(cases.rows) else 0.0
 
 
 def held_tables(model: Graph, fixed: Any) -> dict[int, Flags]:

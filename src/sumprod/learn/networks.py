@@ -1,5 +1,6 @@
 """The tables of a Bayesian network from data: by counting, or by EM where there are blanks."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -18,19 +19,20 @@ from sumprod.learn.cases import (
     Expectation,
     check_size,
     held_tables,
-    read_cases,
     row_logs,
+    summed_log_z,
     table_count,
     weighted_logs,
     with_tables,
 )
 from sumprod.learn.climbing import Climb, ascend, best_of, warn_unless_converged
+from sumprod.learn.shards import Shards, Summary, read_shards
 from sumprod.model import options
 from sumprod.model.bayesian import BayesianNetwork
-from sumprod.model.evidence import UNOBSERVED
 from sumprod.model.fitting import FitReport
 from sumprod.model.groups import FactorGroup
 from sumprod.model.variables import Selection
+from sumprod.runtime.executors import workers_of
 
 # EM never leaves a zero, so a row that has one starts with this share of a guess that has none.
 _OPENING = 1e-3
@@ -74,6 +76,7 @@ def fit(
     blanks: Any = None,
     unknown: str = "raise",
     max_memory: float | str | None = None,
+    executor: Any = None,
 ) -> BayesianNetwork:
     """Fit a network's tables to a table of data. The manual's page on fitting has the options."""
     options.limits(max_iterations, tolerance)
@@ -82,17 +85,18 @@ def fit(
     whole = _with_every_family(net)
     held = held_tables(whole, fixed)
     work, families, unfolded = _families(whole, held, pseudocount, equivalent_sample_size)
-    cases, is_hidden = read_cases(net, data, hidden, weights=weights, columns=columns, blanks=blanks, unknown=unknown)
-    observations, engine_options = float(cases.weights.sum()), {"max_memory": max_memory}
+    workers = workers_of(executor)
+    shards, summary = read_shards(net, data, hidden, workers, weights, columns=columns, blanks=blanks, unknown=unknown)
+    engine_options = {"max_memory": max_memory, "executor": workers}
 
-    if unfolded or cases.observed.min() == UNOBSERVED:
-        is_hidden = np.append(is_hidden, np.zeros(len(work.variables) - len(is_hidden), bool))
-        restarts = restarts or (RESTARTS_WITH_HIDDEN if is_hidden.any() else 1)
-        search = _Search(work, families, cases.merged(), is_hidden, engine_options)
+    if unfolded or summary.has_blanks:
+        restarts = restarts or (RESTARTS_WITH_HIDDEN if summary.is_hidden.any() else 1)
+        shards = shards.changed(functools.partial(_for_em, len(work.variables)))
+        search = _Search(work, families, shards, summary, engine_options)
         method, climb = "EM", best_of(restarts, seed, lambda random: search.climb(random, max_iterations, tolerance))
         warn_unless_converged(climb, tolerance)
     else:
-        method, climb = "counting", _counted(work, families, cases, engine_options)
+        method, climb = "counting", _counted(work, families, shards, engine_options)
 
     fitted: BayesianNetwork = with_tables(
         whole, {key: climb.point[key] for key in families if key < len(whole.factors)}, False
@@ -101,7 +105,7 @@ def fit(
         fitted.replace_checked(each.folded(climb.point))
     likelihood = climb.history[-1] - _log_prior(families, climb.point)
     parameters = sum(family.parameters for family in families.values())
-    fitted.fit_report = FitReport(method, climb.converged, climb.history, likelihood, parameters, observations)
+    fitted.fit_report = FitReport(method, climb.converged, climb.history, likelihood, parameters, summary.weight)
     return fitted
 
 
@@ -197,15 +201,16 @@ def _log_prior(families: dict[int, _Family], tables: ByGroup) -> float:
 
 
 def _counted(
-    net: BayesianNetwork, families: dict[int, _Family], cases: Cases, engine_options: dict[str, Any]
+    net: BayesianNetwork, families: dict[int, _Family], shards: Shards, engine_options: dict[str, Any]
 ) -> Climb[ByGroup]:
     """The closed form, for data with no blank."""
-    sizes, tables, likelihood = net.variables.counts, {}, 0.0
+    tables, likelihood = {}, 0.0
+    all_counts = shards.counts([group for group in net.factors if group.kind is None], net.variables.counts)
     for group in net.factors:
         if group.kind is not None:
             likelihood = -math.inf
             continue
-        counts = cases.counts(group, sizes, table_count(group))
+        counts = all_counts[group.position]
         if group.position in families:
             tables[group.position] = families[group.position].best(counts)
         logs = log(tables[group.position]) if group.position in tables else group.numbers.log_potentials()
@@ -213,8 +218,14 @@ def _counted(
     if likelihood == -math.inf:
         # An engine can score a kind that is too wide for a table, and find the row that a fixed table rules out.
         engine = infer(with_tables(net, tables, False), **engine_options)
-        likelihood = cases.total(engine._log_z(cases.findings()).total)
+        likelihood = shards.sum(summed_log_z, engine)
     return Climb(tables, (likelihood + _log_prior(families, tables),), True)
+
+
+def _for_em(variables: int, cases: Cases) -> Cases:
+    """Each distinct case once, with a blank for each hidden level of a noisy node."""
+    cases = cases.merged()
+    return cases._replace(observed=cases.findings(variables).observed)
 
 
 class _Search:
@@ -224,14 +235,15 @@ class _Search:
         self,
         net: BayesianNetwork,
         families: dict[int, _Family],
-        cases: Cases,
-        is_hidden: Flags,
+        shards: Shards,
+        summary: Summary,
         engine_options: dict[str, Any],
     ) -> None:
-        self._net, self._families, self._is_hidden = net, families, is_hidden
-        self._cases = cases._replace(observed=cases.findings(len(net.variables)).observed)
+        self._net, self._families, self._shards = net, families, shards
+        self._is_hidden = np.pad(summary.is_hidden, (0, len(net.variables) - len(summary.is_hidden)))
+        self._mean_weight = summary.weight / summary.rows
         uniform = {key: each.best(np.zeros(each.prior.shape)) for key, each in families.items() if each.given is None}
-        self._expectation = Expectation(with_tables(net, uniform, False), "exact", engine_options)
+        self._expectation = shards.workers.share(Expectation(with_tables(net, uniform, False), "exact", engine_options))
         self._is_first = True
 
     def climb(self, random: "np.random.Generator", max_iterations: int, tolerance: float) -> Climb[ByGroup]:
@@ -240,9 +252,13 @@ class _Search:
         return ascend(self._step, start, max_iterations, tolerance)
 
     def _step(self, tables: ByGroup) -> tuple[float, ByGroup]:
-        likelihood, counts = self._expectation.under(tables, logs=False).of(self._cases, list(tables))
+        likelihood, counts, _ = self._shards.expected(self._expectation, tables, logs=False)
         better = {position: family.best(counts[position]) for position, family in self._families.items()}
         return likelihood + _log_prior(self._families, tables), better
+
+    @functools.cached_property
+    def _counts(self) -> ByGroup:
+        return self._shards.counts([each.group for each in self._families.values()], self._net.variables.counts)
 
     def _start(self, family: _Family, random: "np.random.Generator") -> Floats:
         given, shape = family.given, family.prior.shape
@@ -256,8 +272,7 @@ class _Search:
             has_zero = (given == 0).any(axis=-1, keepdims=True) & family.free_rows
             return np.where(has_zero, (1 - _OPENING) * given + _OPENING / shape[-1], given)
         if self._is_first and not hidden_axes.any():
-            counts = self._cases.counts(family.group, self._net.variables.counts, shape[0])
-            return family.best(counts + self._cases.weights.mean())
+            return family.best(self._counts[family.group.position] + self._mean_weight)
         # More even shares for a hidden child keep any of its states from dying at once.
         shares = random.exponential(size=shape) + (1.0 if hidden_axes[-1] else 0.1)
         return family._replace(prior=np.zeros(shape)).best(shares)

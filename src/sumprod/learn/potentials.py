@@ -3,6 +3,7 @@
 The gradient of the log-likelihood in a log potential is the data's count of its cell, less the model's.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping
@@ -19,19 +20,21 @@ from sumprod.learn.cases import (
     Cases,
     Expectation,
     held_tables,
-    read_cases,
     row_logs,
+    summed_log_z,
     table_count,
     weighted_logs,
     with_tables,
 )
 from sumprod.learn.climbing import Climb, best_of, maximise, warn_unless_converged
+from sumprod.learn.shards import Shards, read_shards
 from sumprod.model import options
 from sumprod.model.evidence import UNOBSERVED
 from sumprod.model.fitting import FitReport
 from sumprod.model.graphs import FactorGraph, MarkovNetwork
 from sumprod.model.groups import FactorGroup
 from sumprod.model.variables import Selection
+from sumprod.runtime.executors import workers_of
 
 # A log potential starts at most this far below its table's peak, where the gradient is still of use.
 _DEEPEST_START = 5.0
@@ -57,6 +60,7 @@ def fit(
     columns: Mapping[Any, Any] | None = None,
     blanks: Any = None,
     unknown: str = "raise",
+    executor: Any = None,
 ) -> FactorGraph:
     """Fit a graph's potentials to a table of data. The manual's page on fitting has the options."""
     l2 = options.number("l2", l2, 0, 1e100, "from 0 up")
@@ -72,9 +76,13 @@ def fit(
     free = {position: tables for position, tables in free.items() if tables.any()}
     if not free:
         raise QueryError("There is nothing to fit: each factor is held fixed or has a kind. Add a table to fit.")
-    cases, is_hidden = read_cases(graph, data, hidden, weights=weights, columns=columns, blanks=blanks, unknown=unknown)
+    workers, reading = workers_of(executor), {"columns": columns, "blanks": blanks, "unknown": unknown}
+    shards, (_, weight, _, is_hidden) = read_shards(graph, data, hidden, workers, weights, **reading)
+    if method == "exact":
+        engine_options = {"executor": workers, **(engine_options or {})}
 
-    search = _Search(whole, free, cases.merged(), l2, Expectation(whole, method, engine_options))
+    shards = shards.changed(Cases.merged)
+    search = _Search(whole, free, shards, weight, l2, Expectation(whole, method, engine_options))
     restarts = restarts or (RESTARTS_WITH_HIDDEN if is_hidden.any() else 1)
     climb = best_of(restarts, seed, lambda random: search.climb(random, is_hidden, max_iterations, tolerance))
     warn_unless_converged(climb, tolerance)
@@ -144,32 +152,37 @@ def _parameters(graph: FactorGraph, free: dict[int, Flags]) -> int:
     return count + sum(math.prod(sizes[variable] - 1 for variable in subset) for subset in subsets)
 
 
+def _rows(with_blanks: bool, cases: Cases) -> Cases:
+    return cases.part((cases.observed.min(axis=1) == UNOBSERVED) == with_blanks)
+
+
 class _Search:
     """The objective over the free log potentials, end to end."""
 
     def __init__(
-        self, graph: FactorGraph, free: dict[int, Flags], cases: Cases, l2: float, expectation: Expectation
+        self,
+        graph: FactorGraph,
+        free: dict[int, Flags],
+        shards: Shards,
+        weight: float,
+        l2: float,
+        expectation: Expectation,
     ) -> None:
         groups = graph.factors
         self._groups: list[FactorGroup] = [groups[position] for position in free]
         self._positions, self._l2, self._expectation = list(free), l2, expectation
-        self.weight = float(cases.weights.sum())
-        self._nothing = Cases(np.full_like(cases.observed[:1], UNOBSERVED), cases.weights[:1] * 0 + 1, cases.rows[:1])
+        self.weight, self._shared = weight, shards.workers.share(expectation)
+        self._nothing = Cases(np.full((1, len(graph.variables)), UNOBSERVED, np.int32), np.ones(1), np.zeros(1, int))
         self._given = self._joined({group.position: group.numbers.log_potentials() for group in self._groups})
         self._is_free = np.concatenate([free[each.position].repeat(math.prod(each.shape)) for each in self._groups])
 
         # Rows with no blank are counted once. What the fixed factors give them is a constant.
-        is_complete = cases.observed.min(axis=1) != UNOBSERVED
-        complete, self._partial = cases.part(is_complete), cases.part(~is_complete)
-        sizes = graph.variables.counts
-        self._counts = self._joined(
-            {each.position: complete.counts(each, sizes, table_count(each)) for each in self._groups}
-        )[self._is_free]
+        complete, self._partial = (shards.changed(functools.partial(_rows, each)) for each in (False, True))
+        self._counts = self._joined(complete.counts(self._groups, graph.variables.counts))[self._is_free]
         flat = self.tables(np.zeros(len(self._counts)))
-        scorer = infer(with_tables(graph, flat, True))
-        self._constant = complete.total(scorer._log_z(complete.findings()).total) if len(complete.rows) else 0.0
+        self._constant = complete.sum(summed_log_z, infer(with_tables(graph, flat, True)))
 
-        seen = self._counts + self._expected(expectation.under(flat, logs=True), self._partial)[1]
+        seen = self._counts + self._joined(self._partial.expected(self._shared, flat, logs=True)[1])[self._is_free]
         if not l2:
             # The likelihood rises for ever as a cell that no row can have goes to zero, so it is set there.
             unseen = np.flatnonzero(self._is_free)[seen == 0]
@@ -219,15 +232,13 @@ class _Search:
 
     def _objective(self, logs: Floats) -> tuple[float, Floats, bool]:
         """The value, the gradient, and whether the engine converged."""
-        expectation = self._expectation.under(self.tables(logs), logs=True)
-        partial, expected = self._expected(expectation, self._partial)
-        log_z, marginals = self._expected(expectation, self._nothing)
+        tables = self.tables(logs)
+        partial, counts, is_settled = self._partial.expected(self._shared, tables, logs=True)
+        expectation = self._expectation.under(tables, logs=True)
+        log_z, marginals = expectation.of(self._nothing, self._positions)
         value = self._constant + weighted_logs(self._counts, logs) + partial - self.weight * log_z - self.penalty(logs)
-        return value, self._counts + expected - self.weight * marginals - self._l2 * logs, expectation.converged
-
-    def _expected(self, expectation: Expectation, cases: Cases) -> tuple[float, Floats]:
-        total, counts = expectation.of(cases, self._positions)
-        return total, self._joined(counts)[self._is_free]
+        gap = (self._joined(counts) - self.weight * self._joined(marginals))[self._is_free]
+        return value, self._counts + gap - self._l2 * logs, is_settled and expectation.converged
 
     def _joined(self, tables: ByGroup) -> Floats:
         return np.concatenate([tables[position] for position in self._positions], axis=None)

@@ -29,6 +29,7 @@ from sumprod.model.results import (
 )
 from sumprod.model.table import Table
 from sumprod.model.variables import Selection
+from sumprod.runtime.executors import IN_TURN
 from sumprod.runtime.memory import describe_bytes, memory_limit
 
 OnError = Literal["raise", "mark"]
@@ -61,6 +62,8 @@ class Engine:
     method: ClassVar[str]
     # False when a fixed number of rounds was asked for.
     _warns = True
+    # Where work that splits is run.
+    _workers = IN_TURN
 
     def __init__(self, model: Graph, *, max_memory: float | str | None = None) -> None:
         model.check()
@@ -254,7 +257,9 @@ class Engine:
             `on_error`: for unknown states and impossible rows. "raise"; "mark", which leaves the row without an answer
             and says why in the column "error"; or "blank". `unknown` sets it for unknown states alone.
             `prefix`: text to put before the name of each new column.
-            `output`: a CSV or Parquet file to write, a batch of rows at a time.
+            `output`: a CSV or Parquet file to write, a batch of rows at a time. For a folder, a name with no suffix
+            is a folder of Parquet files.
+            `executor`: a `concurrent.futures` executor or a Dask client, whose workers each read files of the folder.
 
         Returns
         -------

@@ -25,6 +25,7 @@ from sumprod.model.graphs import Graph
 from sumprod.model.groups import MAX_SCOPE, MOST_BUILT_CELLS, Factor, FactorGroup
 from sumprod.model.results import Assignment, Best, Layout, Posterior
 from sumprod.model.variables import Selection
+from sumprod.runtime.executors import workers_of
 
 # A table up to this size costs less than its chain of hidden variables.
 NARROW_CELLS = 256
@@ -135,6 +136,9 @@ class ExpandedEngine(Engine):
         super().__init__(model, max_memory=options.get("max_memory"))
         self.method = engine_class.method  # type: ignore[misc]
         self._engine_class, self._options, self._wide = engine_class, dict(options), wide
+        if "executor" in options:
+            # In this form it is left out of a pickle.
+            self._workers = self._options["executor"] = workers_of(options["executor"])
         # An engine for each list of expanded positions.
         self._engines: dict[tuple[int, ...], Engine] = {}
         self._warns = self._sums._warns
