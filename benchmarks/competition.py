@@ -38,14 +38,16 @@ def log_z_tolerance(log_z):
 
 def solve(model, evidence):
     start = time.perf_counter()
-    engine = sp.infer(model, max_memory=MEMORY_LIMIT - 1e9)
+    # The default on a machine of this size.
+    engine = sp.infer(model, max_memory=MEMORY_LIMIT / 2)
     plan = engine.plan(evidence)
     try:
         posterior = engine.marginals(evidence)
     except sp.TooLargeError:
-        return plan.width, time.perf_counter() - start, harness.peak_bytes(), None, plan.memory
+        return plan.width, plan.slices, time.perf_counter() - start, harness.peak_bytes(), None, plan.memory
     return (
         plan.width,
+        plan.slices,
         time.perf_counter() - start,
         harness.peak_bytes(),
         posterior.to_numpy(),
@@ -56,19 +58,19 @@ def solve(model, evidence):
 def exact():
     print_head(
         "UAI 2014, exact",
-        ["Instance", "Width", "Seconds", "Peak GB", "Marginals off by", "log Z off by", "Result"],
+        ["Instance", "Width", "Slices", "Seconds", "Peak GB", "Marginals off by", "log Z off by", "Result"],
     )
     matched = 0
     for number, (name, model, evidence, marginals, log_z) in enumerate(instances()):
         if number == 0:
             # Leaves the kernels compiled on disk.
             harness.isolated(functools.partial(solve, model, evidence), 2 * TIME_LIMIT)
-        outcome = harness.isolated(functools.partial(solve, model, evidence), TIME_LIMIT)
+        outcome = harness.isolated(functools.partial(solve, model, evidence), 2 * TIME_LIMIT)
         if isinstance(outcome, Failed):
-            print_row([name, "", "", "", "", "", outcome.reason])
+            print_row([name, *[""] * 6, outcome.reason])
             continue
-        width, seconds, peak, found, total = outcome
-        cells = [name, width, figure(seconds), f"{peak / 1e9:.2f}"]
+        width, slices, seconds, peak, found, total = outcome
+        cells = [name, width, slices, figure(seconds), f"{peak / 1e9:.2f}"]
         if found is None:
             print_row([*cells, "", "", f"refused: needs {figure(total / 1e9)} GB"])
             continue

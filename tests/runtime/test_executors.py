@@ -77,6 +77,10 @@ def spoil(path, row, value):
     pq.write_table(table.set_column(1, COLUMN, pa.array(cells)), path)
 
 
+def names_in(folder):
+    return sorted(path.name for path in Path(folder).iterdir())
+
+
 def tied_grid():
     graph = sp.FactorGraph()
     edges = sp.grid_edges(graph.add_variables("x", (13, 13), 2))
@@ -136,7 +140,7 @@ def test_predict(executor, folder):
     for _ in range(2):
         written = engine.predict(folder, [TARGET], output="scored", executor=executor, **options)
     assert written == (Path("scored"), 400, 1, 0)
-    assert sorted(os.listdir("scored")) == [f"part-0000{number}.parquet" for number in range(5)]
+    assert names_in("scored") == [f"part-0000{number}.parquet" for number in range(5)]
     found, expected = pq.read_table("scored").to_pydict(), pq.read_table("whole.parquet").to_pydict()
     assert found == {name: pytest.approx(cells) for name, cells in expected.items()}
     assert sp.infer(NET, executor=executor).impute(folder, **options).equals(engine.impute(folder, **options))
@@ -153,7 +157,7 @@ def test_a_failure_names_its_place_and_leaves_the_old_output(executor, folder):
             engine.predict(folder, output=output)
     with pytest.raises(sp.UnknownNameError, match=r"^rows.3\.parquet, row 7"):
         sp.learn.fit(NET, folder, executor=executor)
-    assert sorted(os.listdir()) == ["rows", "scored"] and pq.read_table("scored").equals(before)
+    assert names_in(".") == ["rows", "scored"] and pq.read_table("scored").equals(before)
 
 
 def test_only_an_earlier_result_is_replaced(folder):
@@ -163,7 +167,7 @@ def test_only_an_earlier_result_is_replaced(folder):
     for output, cause in (("notes", "holds 'mine.txt'"), ("rows", "inside"), ("rows/in", "inside"), ("a/b", "No such")):
         with pytest.raises(sp.FileError, match=cause):
             engine.predict(folder, output=output)
-    assert sorted(os.listdir()) == ["notes", "rows"] and os.listdir("notes") == ["mine.txt"]
+    assert names_in(".") == ["notes", "rows"] and names_in("notes") == ["mine.txt"]
 
 
 @pytest.mark.parametrize("kind", ["EM", "hidden", "counting", "L-BFGS"])
@@ -190,6 +194,12 @@ def test_an_impossible_row_is_named_by_its_file(threads, tmp_path):
         sp.learn.fit(net, tmp_path, fixed=["a"], executor=threads)
 
 
+def test_simulation(executor):
+    code, options = sp.LDPC.regular(96, 3, 6), {"frame_errors": 150, "max_frames": 5000, "seed": 3}
+    alone, spread = (code.simulate([1, 4], executor=each, **options) for each in (None, executor))
+    assert list(spread) == list(alone) and spread[0].frame_errors == 150 and spread[1].frames == 5000
+
+
 def test_a_model_is_pickled_once_and_unpickled_once_a_worker(cluster):
     class Model:
         def __setstate__(self, state):
@@ -211,8 +221,14 @@ def test_commands(cluster, folder):
     graph, limit = tied_grid()
     sp.write(graph, "grid.uai")
     scheduler = ["--scheduler", cluster.scheduler.address]
-    for command in (["map", "grid.uai", "--max-memory", int(limit)], ["predict", GREENHOUSE, folder, "-t", TARGET]):
-        assert sumprod(*command, *scheduler) == sumprod(*command) and sumprod(*command).code == 0
+    sp.LDPC.regular(96, 3, 6).write("code.alist")
+    for command in (
+        ["map", "grid.uai", "--max-memory", int(limit)],
+        ["predict", GREENHOUSE, folder, "-t", TARGET],
+        ["ldpc", "code.alist", "--at", "2"],
+    ):
+        alone = sumprod(*command)
+        assert alone.code == 0 and sumprod(*command, *scheduler) == alone
     learn = ["learn", folder, "--structure", GREENHOUSE, "-o", "net.bif", "--json", "--tolerance", "1e-3"]
     assert sumprod(*learn, *scheduler).json["report"] == pytest.approx(sumprod(*learn).json["report"])
     assert "--scheduler needs --structure" in sumprod("learn", folder, "-o", "tree.bif", *scheduler).refusal

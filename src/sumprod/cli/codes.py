@@ -17,6 +17,7 @@ from sumprod.errors import QueryError
 from sumprod.formats.received import read_frames
 from sumprod.formats.storage import save, writing
 from sumprod.model.display import aligned_lines
+from sumprod.runtime.executors import connected
 
 if TYPE_CHECKING:
     from sumprod.apps.ldpc import LDPC
@@ -49,6 +50,7 @@ def ldpc(
     max_frames: Annotated[int | None, typer.Option(metavar="N", help="For each level. By default, a million.")] = None,
     zero_word: Annotated[bool, typer.Option("--zero-word", help="Send zeros, not random codewords.")] = False,
     seed: Annotated[int | None, typer.Option(metavar="N", help="For the simulation. By default, 0.")] = None,
+    scheduler: options.Scheduler = None,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", readable=False, help="Plot the error rates: .png, .svg or .pdf.")
     ] = None,
@@ -69,13 +71,13 @@ def ldpc(
     trial = _given(channel=channel, frame_errors=frame_errors, max_frames=max_frames, zero_word=zero_word, seed=seed)
     if (frames is None) == (not at):
         raise QueryError("Give either a file of FRAMES to decode, or --at with the levels of noise to simulate.")
-    for name in decoding if at else trial | _given(plot=plot):
+    for name in decoding if at else trial | _given(plot=plot, scheduler=scheduler):
         raise QueryError(f"--{name.replace('_', '-')} is for {'decoding FRAMES' if at else 'a simulation with --at'}.")
     if frames is not None:
         _decode(LDPC.read(code), frames, holds or "llr", error_rate, message, output, as_json, tuning)
     else:
         levels = [level for part in ",".join(at or []).split(",") for level in _levels(part)]
-        _simulate(LDPC.read(code), code.name, levels, plot, as_json, trial | tuning)
+        _simulate(LDPC.read(code), code.name, levels, plot, as_json, scheduler, trial | tuning)
 
 
 def _given(**values: Any) -> dict[str, Any]:
@@ -101,13 +103,15 @@ def _levels(text: str) -> list[float]:
     return [round(first + place * math.copysign(step, last - first), 12) for place in range(count)]
 
 
-def _simulate(code: "LDPC", title: str, levels: list[float], plot: Path | None, as_json: bool, trial: Any) -> None:
+def _simulate(
+    code: "LDPC", title: str, levels: list[float], plot: Path | None, as_json: bool, scheduler: str | None, trial: Any
+) -> None:
     from sumprod.show.error_rates import check_plot_path, plot_error_rates, save_plot
 
     if plot is not None:
         check_plot_path(plot)
-    with showing_progress():
-        rates = code.simulate(levels, **trial)
+    with connected(scheduler) as executor, showing_progress():
+        rates = code.simulate(levels, executor=executor, **trial)
     if as_json:
         about = {"length": code.length, "dimension": code.dimension, "channel": rates.channel}
         points = {"points": [point.to_dict() for point in rates], "report": rates.report.to_dict()}

@@ -162,7 +162,7 @@ def _merged(semiring: Semiring, normalise: bool, one: Part, other: Part) -> Part
     if one is None or other is None:
         return one or other
     if not semiring.scaled and not semiring.shifted:
-        own_plus = np.frompyfunc(semiring.plus, 2, 1)
+        own_plus: Any = np.frompyfunc(semiring.plus, 2, 1)
         return own_plus(one[0], other[0]).astype(np.float64), float(semiring.plus(one[1], other[1]))
     if -math.inf in (one[1], other[1]):
         return other if one[1] == -math.inf else one

@@ -24,6 +24,7 @@ from sumprod.loopy.parity import ParityDecoder
 from sumprod.model import options
 from sumprod.model.graphs import FactorGraph
 from sumprod.model.results import Report
+from sumprod.runtime.executors import workers_of
 
 _MOST_DECODERS = 16
 
@@ -211,6 +212,7 @@ class LDPC:
         scale: float | None = None,
         offset: float = 0.0,
         precision: str = "float32",
+        executor: Any = None,
     ) -> ErrorRates:
         """Measure the error rates of random messages at each level of noise. The other options are those of `decode`.
 
@@ -223,7 +225,9 @@ class LDPC:
         zero_word
             Send only zeros, in place of random codewords.
         seed
-            One seed gives the same counts at a level, whatever the other levels and the number of threads.
+            One seed gives the same counts at a level, whatever the other levels and the number of threads or workers.
+        executor
+            A `concurrent.futures` executor or a Dask client, whose workers simulate the frames.
 
         Examples
         --------
@@ -243,12 +247,8 @@ class LDPC:
         )
         if not self.dimension:
             raise QueryError("The checks fix every bit, so there is no message to send. Is the matrix transposed?")
-        points = [
-            measure(
-                Experiment(self._encoder, decoder, max_iterations, channel, level, zero_word, int(entropy)), *limits
-            )
-            for level in checked
-        ]
+        first = Experiment(self._encoder, decoder, max_iterations, channel, checked[0], zero_word, int(entropy))
+        points = measure([first._replace(level=level) for level in checked], *limits, workers_of(executor))
         reached = frozen(np.array([point.frame_errors == frame_errors for point in points]))
         iterations = frozen(np.array([point.iterations / point.frames for point in points]))
         report = Report("simulation", False, reached, iterations, solver=f"{schedule} {rule}")

@@ -5,8 +5,10 @@ the frame that brings the last error wanted. So the result does not depend on wh
 """
 
 import contextvars
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +20,15 @@ from sumprod.apps.ldpc.rates import ErrorRate
 from sumprod.apps.ldpc.slices import LANES, Bits, bit_of
 from sumprod.loopy.parity import ParityDecoder
 from sumprod.runtime import kernel, progress
+from sumprod.runtime.executors import IN_TURN, Workers
 from sumprod.runtime.threads import for_each, thread_count
 
 # Blocks start small, for noisy levels that need few frames, and double up to about this many bits.
 _MOST_BITS_A_BLOCK = 1 << 22
 _BLOCKS_OF_A_SIZE = 2
+# Enough work to hide the cost of sending a task to a worker.
+_BLOCKS_A_TASK = 8
+_MOST_BLOCKS = 1 << 60
 
 
 class Block(NamedTuple):
@@ -47,6 +53,13 @@ class Experiment(NamedTuple):
     def frames_in(self, number: int) -> int:
         most = max(1, _MOST_BITS_A_BLOCK // (LANES * self.decoder.size))
         return LANES * min(most, 1 << min(number // _BLOCKS_OF_A_SIZE, 8))
+
+    def blocks_for(self, frames: int) -> int:
+        """How many blocks hold so many frames."""
+        blocks, full = 0, self.frames_in(_MOST_BLOCKS)
+        while frames > 0 and self.frames_in(blocks) < full:
+            blocks, frames = blocks + 1, frames - self.frames_in(blocks)
+        return min(blocks - min(-frames // full, 0), _MOST_BLOCKS)
 
     def block(self, number: int) -> Block:
         """Draw, encode, send and decode one block."""
@@ -73,14 +86,22 @@ class Experiment(NamedTuple):
         return Block(errors, decoded.iterations, decoded.success)
 
 
-def measure(experiment: Experiment, frame_errors: int, max_frames: int) -> ErrorRate:
-    """Run until there are so many frame errors, or so many frames."""
-    counts = ErrorRate(experiment.level, len(experiment.encoder.message_bits))
-    stage, blocks = f"Simulating at {experiment.level:g}", _blocks(experiment)
-    while counts.frame_errors < frame_errors and counts.frames < max_frames:
-        progress.report(stage, max(counts.frame_errors / frame_errors, counts.frames / max_frames))
-        counts = folded(counts, next(blocks), frame_errors, max_frames)
-    return counts
+def measure(experiments: Sequence[Experiment], frame_errors: int, max_frames: int, workers: Workers) -> list[ErrorRate]:
+    """Run each of some experiments, which differ only in their levels, until so many frame errors or so many frames."""
+    shared, length = workers.share(experiments[0]), thread_count() if workers is IN_TURN else _BLOCKS_A_TASK
+    points = []
+    for experiment in experiments:
+        counts = ErrorRate(experiment.level, len(experiment.encoder.message_bits))
+        task, stage = functools.partial(_blocks, experiment.level, length), f"Simulating at {experiment.level:g}"
+        progress.report(stage, 0.0)
+        with closing(workers.results(task, range(0, experiment.blocks_for(max_frames), length), [shared])) as waves:
+            for block in itertools.chain.from_iterable(waves):
+                counts = folded(counts, block, frame_errors, max_frames)
+                if counts.frame_errors >= frame_errors or counts.frames >= max_frames:
+                    break
+                progress.report(stage, max(counts.frame_errors / frame_errors, counts.frames / max_frames))
+        points.append(counts)
+    return points
 
 
 def folded(counts: ErrorRate, block: Block, frame_errors: int, max_frames: int) -> ErrorRate:
@@ -93,9 +114,9 @@ def folded(counts: ErrorRate, block: Block, frame_errors: int, max_frames: int) 
     )
 
 
-def _blocks(experiment: Experiment) -> Iterator[Block]:
-    """Every block in order, worked out one for each thread at a time."""
-    numbers, outer = itertools.count(), contextvars.copy_context()
+def _blocks(level: float, count: int, shared: Experiment, first: int) -> list[Block]:
+    """A run of blocks, shared among the threads."""
+    experiment, numbers, outer = shared._replace(level=level), range(first, first + count), contextvars.copy_context()
     done: dict[int, Block] = {}
 
     def pass_on_compiling(stage: str, _: float | None) -> None:
@@ -103,11 +124,9 @@ def _blocks(experiment: Experiment) -> Iterator[Block]:
         if stage == progress.COMPILING:
             outer.copy().run(progress.report, stage)
 
-    while True:
-        wave = list(itertools.islice(numbers, thread_count()))
-        with progress.watch(pass_on_compiling):
-            for_each(lambda number: done.setdefault(number, experiment.block(number)), wave)
-        yield from map(done.pop, wave)
+    with progress.watch(pass_on_compiling):
+        for_each(lambda number: done.setdefault(number, experiment.block(number)), numbers)
+    return [done[number] for number in numbers]
 
 
 @kernel
