@@ -16,7 +16,7 @@ import sumprod as sp
 from benchmarks.harness import data_folder, figure, print_head, print_row
 from sumprod.runtime.executors import map_and_combine
 
-FILES, ITERATIONS = 16, 10
+FILES, ITERATIONS = 16, 5
 
 
 @contextmanager
@@ -105,7 +105,7 @@ def fixed_costs(client, tasks):
     return (middle - start) / tasks, (time.perf_counter() - middle) / maps
 
 
-def scaling(rows=200_000, frames=400_000, side=23, memory="300MB", tasks=400):
+def scaling(rows=100_000, frames=400_000, side=23, memory="300MB", tasks=400):
     seconds, answers, counts = {}, {}, {}
     with tempfile.TemporaryDirectory() as folder:
         chosen = jobs(Path(folder), rows, frames, side, memory)

@@ -185,6 +185,19 @@ def test_fitting(executor, folder, kind):
         assert_allclose(one.numbers.potentials(), other.numbers.potentials(), rtol=1e-8, atol=1e-12)
 
 
+def test_chow_liu(executor, tmp_path):
+    rng = np.random.default_rng(0)
+    for number in range(3):
+        size = rng.normal(number, 1, 40)
+        columns = {"size": size, "kind": np.where(size > 1, "big", ["Small", "small"][number % 2]), "w": rng.random(40)}
+        pq.write_table(pa.table(columns), tmp_path / f"{number}.parquet")
+    alone, spread = (sp.learn.chow_liu(tmp_path, weights="w", executor=each) for each in (None, executor))
+    assert spread.states("kind") == ["Small", "big"] and spread.states("size") == alone.states("size")
+    assert_array_equal(spread.table("kind"), alone.table("kind"))
+    with pytest.raises(sp.UnknownNameError, match=r"0\.parquet, row \d+, column 'kind'"):
+        sp.learn.chow_liu(tmp_path, states={"kind": ["big", "tiny"]}, executor=executor)
+
+
 def test_an_impossible_row_is_named_by_its_file(threads, tmp_path):
     net = sp.BayesianNetwork()
     net.add("a", ["no", "yes"], table=[1, 0])
@@ -225,13 +238,13 @@ def test_commands(cluster, folder):
     for command in (
         ["map", "grid.uai", "--max-memory", int(limit)],
         ["predict", GREENHOUSE, folder, "-t", TARGET],
+        ["learn", folder, "-o", "tree.bif"],
         ["ldpc", "code.alist", "--at", "2"],
     ):
         alone = sumprod(*command)
         assert alone.code == 0 and sumprod(*command, *scheduler) == alone
     learn = ["learn", folder, "--structure", GREENHOUSE, "-o", "net.bif", "--json", "--tolerance", "1e-3"]
     assert sumprod(*learn, *scheduler).json["report"] == pytest.approx(sumprod(*learn).json["report"])
-    assert "--scheduler needs --structure" in sumprod("learn", folder, "-o", "tree.bif", *scheduler).refusal
     assert "'bp' does not split" in sumprod("logz", GREENHOUSE, "--method", "bp", *scheduler).refusal
     assert "max_operations" in sumprod("logz", "grid.uai", "--max-memory", "150KB", "--max-operations", "9").refusal
 

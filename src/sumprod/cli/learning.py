@@ -70,13 +70,14 @@ def learn(
     written = format_of(output)
     for_tree = _given(root=root, forest=forest or None, bins=bins)
     for_fit = _given(fixed=fixed, hidden=hidden, unknown=unknown, restarts=restarts, seed=seed, column=pairs)
-    for_fit |= _given(max_iterations=max_iterations, tolerance=tolerance, scheduler=scheduler)
+    for_fit |= _given(max_iterations=max_iterations, tolerance=tolerance)
     for name in for_fit if structure is None else for_tree:
         needs = "needs --structure" if structure is None else "is for learning a tree, and cannot go with --structure"
         raise sp.QueryError(f"--{name.replace('_', '-')} {needs}.")
     shared = _given(blanks=blanks, weights=weights, pseudocount=pseudocount)
     model: sp.Graph
-    with connected(for_fit.pop("scheduler", None)) as executor, showing_progress():
+    with connected(scheduler) as executor, showing_progress():
+        shared["executor"] = executor
         source = tables.table_at(data, separator, decimal, no_header)
         if structure is None:
             model = learning.chow_liu(
@@ -84,9 +85,7 @@ def learn(
             )
         else:
             columns = tables.column_mapping(for_fit.pop("column", None), dropped, source)
-            model = learning.fit(
-                options.graph_at(structure), source, columns=columns, executor=executor, **for_fit, **shared
-            )
+            model = learning.fit(options.graph_at(structure), source, columns=columns, **for_fit, **shared)
         sp.write(model, output)
     answer = _described(model)
     print_answers([answer], False, as_json, _lines)

@@ -1,6 +1,5 @@
 """Finds the variables of a table that has no model yet: each column's states, or its intervals."""
 
-import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ import pyarrow as pa
 
 from sumprod.algebra.arrays import Floats, Ints
 from sumprod.errors import EvidenceError, QueryError, UnknownNameError
-from sumprod.frames.cells import marks_by_column
+from sumprod.frames.cells import Marks, marks_by_column
 from sumprod.frames.encoding import LEAST_THREADED_ROWS, Weigher
 from sumprod.frames.headers import place_of
 from sumprod.frames.labels import as_arrow
@@ -20,6 +19,7 @@ from sumprod.frames.sources import Batch, Column, Source
 from sumprod.learn.domains import Finder
 from sumprod.model import options
 from sumprod.model.states import Intervals, States, as_states
+from sumprod.runtime.executors import IN_TURN, Workers
 from sumprod.runtime.threads import for_each
 
 DEFAULT_BINS = 5
@@ -37,8 +37,25 @@ class Columns(NamedTuple):
     weights: Floats | None
 
 
-def read_columns(data: Any, *, drop: Any, blanks: Any, bins: Any, states: Any, weights: Any) -> Columns:
-    """Make a variable of each column. The options are those of `chow_liu`."""
+class _Request(NamedTuple):
+    """How one column is to be read."""
+
+    place: int
+    name: str
+    marks: Marks
+    bins: Any
+    has_own_bins: bool
+    states: Any
+    has_states: bool
+
+
+def read_columns(
+    data: Any, *, drop: Any, blanks: Any, bins: Any, states: Any, weights: Any, workers: Workers = IN_TURN
+) -> Columns:
+    """Make a variable of each column. The options are those of `chow_liu`.
+
+    States depend on the whole of a column, so a worker takes one column of all the files of a folder.
+    """
     source = open_table(data).without_empty_rows()
     weigher, marks = Weigher(weights, source), marks_by_column(blanks, source)
     dropped = [drop] if isinstance(drop, str) or not isinstance(drop, Iterable) else drop
@@ -50,38 +67,59 @@ def read_columns(data: Any, *, drop: Any, blanks: Any, bins: Any, states: Any, w
     usual_bins = options.optional_count("bins", chosen.pop(..., DEFAULT_BINS), 1)
     own_bins = _by_place(chosen, "bins", source)
     declared = _by_place(states, "states", source)
-    batches = list(source.batches([*places, *weigher.places], _ROWS_AT_ONCE))
+    requests = [
+        _Request(at, name, marks(at), own_bins.get(at, usual_bins), at in own_bins, declared.get(at), at in declared)
+        for at, name in zip(places, names, strict=True)
+    ]
+    is_spread = workers is not IN_TURN and len(source.parts) > 1
+    wanted = weigher.places if is_spread else [*places, *weigher.places]
+    batches = list(source.batches(wanted, _ROWS_AT_ONCE)) if wanted else []
     for batch in batches:
         weigher.read(batch)
-    ends = np.cumsum([len(batch.rows) for batch in batches])
-    if not ends[-1]:
+    rows = sum(part.length() for part in source.parts) if is_spread else sum(len(batch.rows) for batch in batches)
+    if not rows:
         raise EvidenceError(f"There are no rows in {source.title} to learn from.")
+    if is_spread:
+        results = list(workers.results(_read_column, requests, [source], "Reading"))
+    else:
+        results = _all_found(source, batches, requests, None if rows >= LEAST_THREADED_ROWS else 1)
+    all_states, positions = map(list, zip(*results, strict=True))
+    _check_header(names, all_states, source)
+    return Columns(names, all_states, positions, weigher.weights(rows))
 
-    def where(row: int, column: str) -> str:
-        number = int(ends.searchsorted(row, side="right"))
-        return batches[number].place(row - int(ends[number]), column)
 
-    found: dict[int, Any] = {}
+def _all_found(
+    source: Source, batches: list[Batch], requests: list[_Request], most_threads: int | None
+) -> list[tuple[States, Ints]]:
+    """Of several faulty columns the first is refused, whichever thread comes to one first."""
+    found: list[Any] = [None] * len(requests)
 
     def read(number: int) -> None:
-        place, name = places[number], names[number]
-        finder = Finder(name, source, marks(place), functools.partial(where, column=name))
         try:
-            column = _joined(batches, place)
-            if place in declared:
-                found[number] = finder.declared(column, as_states(declared[place], name))
-            else:
-                found[number] = finder.find(column, own_bins.get(place, usual_bins), place in own_bins)
+            found[number] = _found(source, batches, requests[number])
         except (EvidenceError, UnknownNameError) as error:
             found[number] = error
 
-    for_each(read, range(len(places)), None if ends[-1] >= LEAST_THREADED_ROWS else 1)
-    results = [found[number] for number in range(len(places))]
-    for error in (result for result in results if isinstance(result, Exception)):
+    for_each(read, range(len(requests)), most_threads)
+    for error in (result for result in found if isinstance(result, Exception)):
         raise error
-    all_states, positions = map(list, zip(*results, strict=True))
-    _check_header(names, all_states, source)
-    return Columns(names, all_states, positions, weigher.weights(int(ends[-1])))
+    return found
+
+
+def _read_column(source: Source, request: _Request) -> tuple[States, Ints]:
+    return _found(source, list(source.batches([request.place], _ROWS_AT_ONCE)), request)
+
+
+def _found(source: Source, batches: list[Batch], request: _Request) -> tuple[States, Ints]:
+    def where(row: int) -> str:
+        ends = np.cumsum([len(batch.rows) for batch in batches])
+        number = int(ends.searchsorted(row, side="right"))
+        return batches[number].place(row - int(ends[number]), request.name)
+
+    finder, column = Finder(request.name, source, request.marks, where), _joined(batches, request.place)
+    if request.has_states:
+        return finder.declared(column, as_states(request.states, request.name))
+    return finder.find(column, request.bins, request.has_own_bins)
 
 
 def _by_place(given: Any, option: str, source: Source) -> dict[int, Any]:

@@ -16,6 +16,7 @@ from sumprod.model import options
 from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.fitting import FitReport
 from sumprod.runtime import progress
+from sumprod.runtime.executors import workers_of
 from sumprod.runtime.threads import for_each
 
 # The score of every pair is held, which takes 3.2 GB at this limit.
@@ -44,6 +45,7 @@ def chow_liu(
     blanks: Any = None,
     bins: int | Mapping[Any, Any] | None = DEFAULT_BINS,
     states: Mapping[Any, Any] | None = None,
+    executor: Any = None,
 ) -> BayesianNetwork:
     """Learn the tree whose edges have the most mutual information, and its tables. Each column is a variable.
 
@@ -70,6 +72,8 @@ def chow_liu(
         either or of edges, with `...` as the key for all other columns.
     states
         A dict by header of a column's states, where they need an order or some are not in the data.
+    executor
+        A `concurrent.futures` executor or a Dask client, whose workers read the columns of a Parquet folder.
 
     Returns
     -------
@@ -84,7 +88,8 @@ def chow_liu(
     0.318
     """
     pseudocount = options.number("pseudocount", pseudocount, 0, 1e100, "from 0 up")
-    table = read_columns(data, drop=drop, blanks=blanks, bins=bins, states=states, weights=weights)
+    workers = workers_of(executor)
+    table = read_columns(data, drop=drop, blanks=blanks, bins=bins, states=states, weights=weights, workers=workers)
     if len(table.names) > MAX_COLUMNS:
         raise TooLargeError(f"The table has {len(table.names):,} columns. A tree may have {MAX_COLUMNS:,}.")
     if table.weights is not None and not table.weights.any():
