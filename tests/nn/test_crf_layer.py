@@ -197,6 +197,16 @@ def test_types_modes_and_copies(compiled):
     assert crf.half()(half.half(), tags, MASK).dtype == torch.float32
 
 
+def test_decoding_follows_each_change_to_the_parameters():
+    crf, emissions = CRF(2), torch.tensor([[[1.0, 0], [0, 2]]])
+    assert crf.decode(emissions).tolist() == [[0, 1]]
+    crf.transitions.data[0, 1] = -5
+    assert crf.decode(emissions).tolist() == [[1, 1]]
+    crf.end_transitions.data[1] = math.nan
+    with pytest.raises(sp.ModelError, match="end_transitions has the entry nan"):
+        crf.decode(emissions)
+
+
 def test_gradients_for_each_sequence_by_vmap():
     crf, emissions, tags = made(True)
     each = torch.func.vmap(torch.func.grad(lambda *rows: crf(*[row[None] for row in rows])[0]))(emissions, tags, MASK)

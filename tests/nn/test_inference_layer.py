@@ -262,9 +262,8 @@ def test_types_modes_copies_and_devices(method):
         close(twin.log_z(unary, {pairs: table}), layer.log_z(unary, {pairs: table}))
     assert layer.double().log_z().dtype == torch.float64 and layer.marginals(unary[:0]).shape == (0, 4, 2)
     assert Inference(sp.FactorGraph(), method)().log_z == 0
-    close(
-        torch.func.grad(lambda each: layer.log_z(each))(unary[0]), layer.marginals(unary[0])
-    ) if method == "exact" else None
+    brief = Inference(graph, method, max_iterations=30, tolerance=0, gradient="fixed-point")
+    close(torch.func.grad(brief.log_z)(unary[0]), layer.marginals(unary[0]), atol=1e-4, rtol=0)
 
     layer, unary = Inference(graph, method, max_iterations=1).to("meta"), unary.detach().to("meta").requires_grad_()
     total = layer.log_likelihood(torch.zeros(4, dtype=torch.int64, device="meta"), unary) + layer.entropy(unary)
@@ -289,3 +288,36 @@ def test_bad_input_is_refused():
     ]:
         with pytest.raises(sp.SumprodError, match=message):
             call()
+
+
+@pytest.mark.parametrize("name", ["alarm", "insurance"])
+def test_both_paths_agree_on_a_real_network(data, name):
+    net = sp.read(data / "networks" / f"{name}.bif.gz")
+    torch.manual_seed(0)
+    unary = torch.randn(2, len(net.variables), net.variables.counts.max())
+    compiled, tensors = Inference(net), Inference(net, compiled=False)
+    close(compiled(unary)[:2], tensors(unary)[:2], atol=1e-5, rtol=1e-5)
+    assert torch.equal(compiled.map(unary), tensors.map(unary))
+
+
+@pytest.mark.parametrize("method", ["bp", "mean-field"])
+def test_large_offsets_do_not_stop_float32_from_settling(method):
+    graph, pairs, unary, table = grid(6, 6, 3)
+    layer = Inference(graph, method, compiled=False)
+    unary, table = (unary + 3000).float(), (table - 3000).float()
+    found, expected = layer(unary, {pairs: table}), layer(unary.double(), {pairs: table.double()})
+    close(found[:2], expected[:2], atol=1e-4, rtol=1e-6, check_dtype=False)
+
+
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # PyTorch reads it at a break in the graph.
+def test_a_compiled_network_keeps_the_answers_and_the_checks():
+    graph, _, unary, _ = grid(2, 2)
+    layer, crf = Inference(graph, compiled=False), sp.nn.CRF(2, allowed=[[1, 0], [1, 1]])
+
+    def loss(unary, tags):
+        return layer(2 * unary).log_z - crf(unary, tags)
+
+    compiled, tags = torch.compile(loss, backend="eager"), torch.zeros(2, 4).long()
+    close(*(torch.autograd.grad(each(unary, tags).sum(), unary) for each in (compiled, loss)))
+    with pytest.raises(sp.ImpossibleEvidenceError, match="not allowed to follow"):
+        compiled(unary, torch.eye(2, 4).long())

@@ -1,7 +1,8 @@
 """Compiled kernels inside autograd. They give a value and its gradient; tensor operations give any higher one."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,11 +13,25 @@ from sumprod.nn.logs import is_readable
 
 # From the gradient of a value to those of its arguments.
 PullBack = Callable[[Floats], Sequence[Floats | None]]
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def eager(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Keep `torch.compile` out, since it can follow no plan, kernel or check. Its own decorator would import it."""
+
+    @functools.wraps(function)
+    def called(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(function)(*arguments, **keywords)  # type: ignore[no-untyped-call]
+        return function(*arguments, **keywords)
+
+    return called
 
 
 def suits_kernels(*tensors: Tensor) -> bool:
-    """Whether these are plain tensors on the CPU."""
-    return all(each.is_cpu and is_readable(each) and forward_ad.unpack_dual(each).tangent is None for each in tensors)
+    """Whether these are plain tensors on the CPU, with no forward-mode derivative under way."""
+    return forward_ad._current_level < 0 and all(each.is_cpu and is_readable(each) for each in tensors)
 
 
 def wants_gradient(*tensors: Tensor) -> bool:

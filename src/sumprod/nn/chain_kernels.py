@@ -1,5 +1,6 @@
 """The functions of `chain_tensors` on the CPU, through the compiled chain kernel."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,13 @@ from sumprod.nn.bridge import arrays, wants_gradient, with_gradient
 from sumprod.nn.logs import finite, sealed
 
 
+@functools.lru_cache(maxsize=2)
+def _known_links(dtype: Any, transitions: bytes, start: bytes, end: bytes) -> Links:
+    """A trained layer is asked about batch after batch, and preparing its links costs as much as a small one does."""
+    moves, initial, final = (np.frombuffer(each, dtype) for each in (transitions, start, end))
+    return Links(moves.reshape(len(initial), -1), initial, final)
+
+
 class _Packed:
     """A padded batch with its real steps laid end to end."""
 
@@ -22,8 +30,18 @@ class _Packed:
         self.dtype, self.lengths = scores.dtype, self.mask.sum(axis=1)
         starts = starts_of(self.lengths)
         self.places = None if starts[-1] == self.mask.size else np.flatnonzero(self.mask)
-        self.chains = Chains(Scores(self.packed(scores)), Links(*moves), starts)
-        self.firsts, self.lasts = starts[:-1][self.lengths > 0], starts[1:][self.lengths > 0] - 1
+        prepared = (
+            Links(*moves) if wants_gradient(*links) else _known_links(self.dtype, *[each.tobytes() for each in moves])
+        )
+        self.chains = Chains(Scores(self.packed(scores)), prepared, starts)
+
+    @functools.cached_property
+    def firsts(self) -> Ints:
+        return self.chains.starts[:-1][self.lengths > 0]
+
+    @functools.cached_property
+    def lasts(self) -> Ints:
+        return self.chains.starts[1:][self.lengths > 0] - 1
 
     def packed(self, values: Any) -> Any:
         rows = values.reshape(self.mask.size, *values.shape[2:])

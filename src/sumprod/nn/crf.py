@@ -10,10 +10,10 @@ from torch import Tensor
 from sumprod.errors import EvidenceError, ImpossibleEvidenceError, ModelError
 from sumprod.model import options
 from sumprod.nn import chain_kernels, chain_tensors
-from sumprod.nn.bridge import arrays, suits_kernels
+from sumprod.nn.bridge import arrays, eager, suits_kernels
+from sumprod.nn.checks import check_logs, checked_labels, checked_mask
 from sumprod.nn.constraints import Constraints
 from sumprod.nn.logs import is_readable, working_dtype
-from sumprod.nn.structure import check_logs, checked_labels
 
 _LINKS = {"transitions": "allowed_transitions", "start_transitions": "allowed_start", "end_transitions": "allowed_end"}
 
@@ -62,6 +62,7 @@ class CRF(torch.nn.Module):
         for parameter in self.parameters():
             torch.nn.init.zeros_(parameter)
 
+    @eager
     def forward(self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None) -> Tensor:
         """The log-likelihood of each sequence's tags, of shape (batch,).
 
@@ -74,11 +75,13 @@ class CRF(torch.nn.Module):
         self._check_possible(found, arguments, tags)
         return found
 
+    @eager
     def log_z(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """The log of the summed scores of all paths, of shape (batch,). It is `-inf` if there is no path."""
         passes, arguments = self._prepared(emissions, mask)
         return passes.log_z(*arguments)
 
+    @eager
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """The probability of each tag at each step, in the shape of `emissions`. It is zero where masked."""
         passes, arguments = self._prepared(emissions, mask)
@@ -86,6 +89,7 @@ class CRF(torch.nn.Module):
         self._check_possible(total, arguments)
         return found[:, : emissions.shape[1]]
 
+    @eager
     def entropy(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """The entropy of the distribution over whole paths, in nats, of shape (batch,)."""
         arguments = self._prepared(emissions, mask)[1]
@@ -93,6 +97,7 @@ class CRF(torch.nn.Module):
         self._check_possible(total, arguments)
         return found
 
+    @eager
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """The best path of each sequence, of shape (batch, steps). It is -1 where masked."""
         with torch.no_grad():
@@ -110,16 +115,21 @@ class CRF(torch.nn.Module):
             found = f"has shape {tuple(emissions.shape)}" if isinstance(emissions, Tensor) else "is not a tensor"
             raise EvidenceError(f"emissions {found}. It needs the shape (batch, steps, {self.num_tags}).")
         mask = checked_mask(mask, emissions.shape[:2], emissions)
-        check_logs(emissions, "emissions", mask[..., None])
+        if not emissions.is_floating_point():
+            raise EvidenceError(f"emissions must be a tensor of floats, not {emissions.dtype}.")
         dtype, links = working_dtype(emissions, self.transitions), []
         for name, buffer in _LINKS.items():
             link, allowed = getattr(self, name).to(dtype), getattr(self, buffer)
             links.append(link if allowed is None else torch.where(allowed, link, -math.inf))
-            check_logs(links[-1], name)
         if not mask.shape[1]:
             emissions, mask = torch.nn.functional.pad(emissions, (0, 0, 0, 1)), mask.new_zeros(len(mask), 1)
         arguments = (emissions.to(dtype), mask, *links)
         is_compiled = self.compiled and suits_kernels(*arguments) and mask.numpy().any()
+        # NumPy passes small arrays in far less time.
+        if not (is_compiled and all(each.max() < math.inf for each in arrays(arguments[0], *links))):
+            check_logs(emissions, "emissions", mask[..., None])
+            for name, link in zip(_LINKS, links, strict=True):
+                check_logs(link, name)
         return chain_kernels if is_compiled else chain_tensors, arguments
 
     def _checked_tags(self, tags: Tensor, emissions: Tensor, mask: Tensor) -> Tensor:
@@ -181,15 +191,3 @@ def _checked_flags(given: Any, like: Tensor, name: str) -> Tensor | None:
             f"not {flags.dtype} of shape {tuple(flags.shape)}."
         )
     return flags != 0
-
-
-def checked_mask(mask: Tensor | None, shape: tuple[int, ...], like: Tensor) -> Tensor:
-    """A mask as booleans. Ones and zeros of any type will do."""
-    if mask is None:
-        return like.new_ones(shape, dtype=torch.bool)
-    if not isinstance(mask, Tensor) or mask.shape != shape:
-        found = f"has shape {tuple(mask.shape)}" if isinstance(mask, Tensor) else "is not a tensor"
-        raise EvidenceError(f"mask {found}. It needs the shape {tuple(shape)}.")
-    if mask.dtype != torch.bool and mask.is_cpu and is_readable(mask) and ((mask != 0) & (mask != 1)).any():
-        raise EvidenceError("mask must hold only true or 1 for what is real, and false or 0 for padding.")
-    return mask.bool()

@@ -13,9 +13,10 @@ from sumprod.model import options
 from sumprod.model.graphs import FactorGraph
 from sumprod.model.groups import grid_edges
 from sumprod.nn import propagation
-from sumprod.nn.crf import checked_mask
+from sumprod.nn.bridge import eager
+from sumprod.nn.checks import check_logs, checked_mask
 from sumprod.nn.logs import normalised, working_dtype
-from sumprod.nn.structure import Potentials, Structure, check_logs
+from sumprod.nn.structure import Potentials, Structure
 
 
 class GridCRF(torch.nn.Module):
@@ -120,6 +121,7 @@ class GridCRF(torch.nn.Module):
             logs = torch.where(turn, normalised(scores + field, 1), logs)
         return logs
 
+    @eager
     def _propagate(self, scores: Tensor, compatibility: Tensor, down: Tensor, across: Tensor) -> Tensor:
         structure = _grid(*scores.shape[1:], scores.device)
         weights = torch.cat([down.flatten(2), across.flatten(2)], 2)[:, None]

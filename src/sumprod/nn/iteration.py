@@ -28,7 +28,7 @@ class Limits(NamedTuple):
     unrolled: bool
 
     def tolerance_for(self, dtype: torch.dtype) -> float:
-        return (1e-10 if dtype == torch.float64 else 1e-5) if self.tolerance is None else self.tolerance
+        return (1e-10 if dtype == torch.float64 else 1e-4) if self.tolerance is None else self.tolerance
 
 
 class Settled(NamedTuple):

@@ -16,13 +16,14 @@ from sumprod.model.graphs import Graph
 from sumprod.model.groups import Factor
 from sumprod.model.results import Report
 from sumprod.nn import mean_field
-from sumprod.nn.bridge import suits_kernels, wants_gradient
+from sumprod.nn.bridge import eager, suits_kernels, wants_gradient
+from sumprod.nn.checks import check_logs, checked_labels
 from sumprod.nn.engines import Compiled
 from sumprod.nn.iteration import Limits
 from sumprod.nn.junction import Junction
 from sumprod.nn.logs import finite, is_readable, normalised, sealed
 from sumprod.nn.solvers import MeanField, Propagation, Solver
-from sumprod.nn.structure import Numbers, Structure, check_logs, checked_labels
+from sumprod.nn.structure import Numbers, Structure
 from sumprod.runtime.memory import memory_limit
 
 LogTables = Mapping[Factor, Tensor] | None
@@ -66,7 +67,7 @@ class Inference(torch.nn.Module):
     damping
         For "bp": message = (1 - damping) * new + damping * old.
     max_iterations, tolerance
-        The default tolerance is 1e-5 in float32 and 1e-10 in float64.
+        The default tolerance is 1e-4 in float32 and 1e-10 in float64.
     max_memory
         For "exact": bytes, or a size such as "2GB".
     compiled
@@ -115,6 +116,7 @@ class Inference(torch.nn.Module):
         self._solvers: dict[tuple[int, ...], Solver] = {}
         self._engines: dict[tuple[tuple[int, ...], torch.dtype], Compiled] = {}
 
+    @eager
     def forward(self, unary: Tensor | None = None, log_tables: LogTables = None) -> Marginals:
         """The marginals, log Z and the report of one run."""
         query = self._query(self.structure.numbers(unary, log_tables))
@@ -124,13 +126,17 @@ class Inference(torch.nn.Module):
             log_z, beliefs, _, report = query.solver.solve(query.numbers)
             marginals = beliefs.exp()
         self._check(report, log_z != -math.inf, query)
-        report = report._make(_shaped(each, query) if isinstance(each, Tensor) else each for each in report)
+        if not report.exact:
+            report = report._replace(
+                converged=_shaped(report.converged, query), residual=_shaped(report.residual, query)
+            )
         return Marginals(_shaped(self._visible(marginals), query), _shaped(log_z, query), report)
 
     def marginals(self, unary: Tensor | None = None, log_tables: LogTables = None) -> Tensor:
         """Each variable's distribution, of shape (variables, states)."""
         return self.forward(unary, log_tables).marginals
 
+    @eager
     def log_marginals(self, unary: Tensor | None = None, log_tables: LogTables = None) -> Tensor:
         """The logs of `marginals`, for a loss. They never underflow, and a zero among them spoils no gradient."""
         query = self._query(self.structure.numbers(unary, log_tables))
@@ -138,6 +144,7 @@ class Inference(torch.nn.Module):
         self._check(found.report, found.log_z != -math.inf, query)
         return _shaped(self._visible(found.beliefs), query)
 
+    @eager
     def factor_marginals(self, factor: Factor, unary: Tensor | None = None, log_tables: LogTables = None) -> Tensor:
         """The joint distribution of a factor's variables. A bulk group has an axis over its factors."""
         group, row = self.structure.graph.locate(factor)
@@ -146,11 +153,13 @@ class Inference(torch.nn.Module):
         self._check(found.report, found.log_z != -math.inf, query)
         return _shaped(found.factors[group.position][:, slice(None) if row is None else row].exp(), query)
 
+    @eager
     def log_z(self, unary: Tensor | None = None, log_tables: LogTables = None) -> Tensor:
         """The log partition function, its Bethe estimate or its mean-field bound. It is `-inf` if impossible."""
         query = self._query(self.structure.numbers(unary, log_tables))
         return _shaped(self._log_z(query), query)
 
+    @eager
     def entropy(self, unary: Tensor | None = None, log_tables: LogTables = None) -> Tensor:
         """The entropy of the joint distribution in nats, or the method's approximation to it."""
         query = self._query(self.structure.numbers(unary, log_tables), whole=self._ambiguous)
@@ -158,6 +167,7 @@ class Inference(torch.nn.Module):
         self._check(found.report, found.log_z != -math.inf, query)
         return _shaped(entropy, query)
 
+    @eager
     def log_score(self, states: Tensor, unary: Tensor | None = None, log_tables: LogTables = None) -> Tensor:
         """The log of the product of the potentials at `states`, of shape (variables,). Negative ones are summed out."""
         states = checked_labels(states, "states")
@@ -180,6 +190,7 @@ class Inference(torch.nn.Module):
         """`log_score` less `log_z`. States that are impossible give `-inf`, and no gradient."""
         return sealed(self.log_score(states, unary, log_tables) - finite(self.log_z(unary, log_tables)))
 
+    @eager
     def elbo(self, logits: Tensor, unary: Tensor | None = None, log_tables: LogTables = None) -> Tensor:
         """The lower bound on log Z from independent variables with these `logits`, of shape (variables, states)."""
         check_logs(logits, "logits")
@@ -191,6 +202,7 @@ class Inference(torch.nn.Module):
         total = mean_field.elbo(structure, potentials, beliefs)
         return total if numbers.batched else total[0]
 
+    @eager
     def map(self, unary: Tensor | None = None, log_tables: LogTables = None) -> Tensor:
         """The best assignment, as integers of shape (variables,). `log_score` gives its score, with a gradient."""
         if self.method == "mean-field":

@@ -13,7 +13,7 @@ from torch import Tensor
 from sumprod.model.results import Report
 from sumprod.nn import mean_field, propagation
 from sumprod.nn.iteration import Limits, Settled, largest, settle
-from sumprod.nn.logs import entropy_of, finite, log_max, log_sum, normalised
+from sumprod.nn.logs import entropy_of, finite, levelled, log_max, log_sum, normalised
 from sumprod.nn.structure import Numbers, Potentials, Structure
 from sumprod.structure.hypergraph import hypergraph_of
 from sumprod.structure.incidence import colours, incidence_of
@@ -56,13 +56,25 @@ class _Iterative(Solver):
         super().__init__(structure)
         self.limits = limits
 
+    def _potentials(self, numbers: Numbers) -> Potentials:
+        """Each table's peak goes to the constant, or rounding in large logs would keep messages from settling."""
+        given, tables = self.structure.assembled(numbers), []
+        prior, peaks = levelled(given.prior, 1)
+        constant = given.constant + peaks.sum(1)
+        for family, table in zip(self.structure.families, given.tables, strict=True):
+            table, peaks = levelled(table, propagation.state_axes(family))
+            tables.append(table)
+            constant = constant + peaks.expand(-1, family.size).sum(1)
+        return Potentials(prior, tuple(tables), constant)
+
     def _report(self, method: str, settled: Settled, bound: Any = None) -> Report:
         converged = settled.residual <= self.limits.tolerance_for(settled.residual.dtype)
         return Report(method, False, converged, settled.iterations, bound, residual=settled.residual)
 
     def _of_groups(self, groups: Sequence[int], beliefs: Tensor, of_family: Any) -> dict[int, Tensor]:
         """Cut each group's beliefs out of its family's, or gather them from its variables."""
-        structure, found = self.structure, {}
+        structure = self.structure
+        found: dict[int, Tensor] = {}
         for number, family in enumerate(structure.families):
             if not set(groups).isdisjoint(family.groups):
                 sizes = [len(structure.groups[position]) for position in family.groups]
@@ -97,7 +109,7 @@ class Propagation(_Iterative):
         return settle(step, start, (potentials.prior, *potentials.tables), measure, self.limits)
 
     def solve(self, numbers: Numbers, groups: Sequence[int] = ()) -> Solution:
-        structure, potentials = self.structure, self.structure.assembled(numbers)
+        structure, potentials = self.structure, self._potentials(numbers)
         settled = self._settled(potentials, log_sum)
         beliefs = propagation.beliefs(structure, potentials, settled.state)
         cavities = functools.cache(lambda: propagation.cavities(structure, potentials, settled.state))
@@ -119,7 +131,7 @@ class Propagation(_Iterative):
 
     def best(self, numbers: Numbers) -> tuple[Tensor, Tensor, Report]:
         """Each variable's best state, which makes the best assignment only where there are no ties."""
-        potentials = self.structure.assembled(numbers)
+        potentials = self._potentials(numbers)
         settled = self._settled(potentials, log_max)
         beliefs, report = propagation.beliefs(self.structure, potentials, settled.state), self._report("bp", settled)
         peaks, states = beliefs.max(1)
@@ -139,7 +151,7 @@ class MeanField(_Iterative):
         self.register_buffer("stages", torch.tensor(stages), persistent=False)
 
     def solve(self, numbers: Numbers, groups: Sequence[int] = ()) -> Solution:
-        structure, potentials = self.structure, self.structure.assembled(numbers)
+        structure, potentials = self.structure, self._potentials(numbers)
         constant, zeros = potentials.constant.detach(), mean_field.zeros_of(potentials)
 
         def step(beliefs: Tensor, prior: Tensor, *tables: Tensor) -> Tensor:

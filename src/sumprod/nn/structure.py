@@ -17,10 +17,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sumprod.algebra.arrays import Floats
-from sumprod.errors import EvidenceError, ModelError, QueryError
+from sumprod.algebra.arrays import Floats, Ints
+from sumprod.errors import ModelError, QueryError
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import Factor, FactorGroup
+from sumprod.nn.checks import check_logs
 from sumprod.nn.logs import is_readable, working_dtype
 
 
@@ -100,7 +101,8 @@ class Structure(torch.nn.Module):
             if len(group) and len(group.shape) > 1:
                 by_shape.setdefault(group.shape, []).append(group)
         self.families: list[Family] = []
-        variables, factors = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+        variables: list[Ints] = [np.empty(0, np.int64)]
+        factors = variables.copy()
         self.edge_count = self.factor_count = 0
         for shape, groups in by_shape.items():
             scopes = np.concatenate([group.scopes for group in groups])
@@ -216,28 +218,6 @@ class Structure(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return repr(self.graph)
-
-
-def check_logs(logs: object, subject: str, mask: Tensor | None = None) -> None:
-    """Refuse what is not a tensor of log potentials. Values are read only on the CPU, where that stalls nothing."""
-    if not isinstance(logs, Tensor) or not logs.is_floating_point():
-        found = logs.dtype if isinstance(logs, Tensor) else type(logs).__name__
-        raise ModelError(f"{subject} must be a tensor of floats, not {found}.")
-    if logs.is_cpu and logs.numel() and is_readable(logs) and not logs.detach().max().item() < math.inf:
-        wrong = ~(logs < math.inf)
-        for place in torch.nonzero(wrong if mask is None else wrong & mask)[:1].tolist():
-            raise ModelError(
-                f"{subject} has the entry {logs[tuple(place)].item()} at index {place}. "
-                "Log potentials must be finite or -inf."
-            )
-
-
-def checked_labels(labels: object, subject: str) -> Tensor:
-    """A tensor of positions of states, as int64."""
-    if not isinstance(labels, Tensor) or labels.is_floating_point() or labels.is_complex():
-        found = labels.dtype if isinstance(labels, Tensor) else type(labels).__name__
-        raise EvidenceError(f"{subject} must be a tensor of integers, not {found}.")
-    return labels.long()
 
 
 def _with_all_axes(group: FactorGroup, table: Tensor) -> tuple[Tensor, bool]:
