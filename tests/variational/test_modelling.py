@@ -111,3 +111,18 @@ def test_bad_input_is_named(action, message):
     m = sp.Model()
     with pytest.raises(sp.SumprodError, match=message):
         action(m, m.gaussian("x", mean=0, sd=1, shape=3))
+
+
+def test_sums_along_axes_and_columns_on_the_left():
+    values, m = np.arange(6.0).reshape(2, 3), sp.Model()
+    x = m.gaussian("x", mean=values, sd=1)
+    predict = sp.infer(m, "vmp").marginals().predict
+    for axis in (None, 0, -1):
+        assert predict((x + 1).sum(axis)).mean == pytest.approx((values + 1).sum(axis))
+    column = pd.Series([1.0, 2.0, 3.0], index=[5, 1, 3])
+    assert predict(column - column * +x[1]).mean == pytest.approx([-2, -6, -12])
+    for action in (lambda: x**2, lambda: 1 / x, lambda: x > 0):
+        with pytest.raises(sp.ModelError, match=r"Model\.likelihood"):
+            action()
+    with pytest.raises(sp.ModelError, match="complex"):
+        x + np.array([1j])

@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse, special, stats
 
 import sumprod as sp
+from sumprod.algebra.families.contractions import paired_dots
 
 
 def climbed(model, **options):
@@ -174,3 +175,23 @@ def test_a_product_with_fixed_priors_settles_quickly(event):
     found = climbed(m)
     assert found.report.iterations < 100
     assert found.predict(product).mean == pytest.approx(y, abs=0.02)
+
+
+@pytest.mark.parametrize("far", [2e3, 1e5])
+def test_an_intercept_and_a_slope_are_found_far_from_zero(far):
+    random = np.random.default_rng(0)
+    x = far + random.normal(size=50)
+    y = 1 + 2 * x + random.normal(size=50)
+    m = sp.Model()
+    line = m.gaussian("intercept", mean=0, sd=1e9) + m.gaussian("slope", mean=0, sd=1e9) * x
+    m.gaussian("y", mean=line, precision=m.gamma("tau", concentration=1e-3, rate=1e-3), observed=y)
+    post = climbed(m)
+    assert post.report.converged
+    assert post["slope"].mean == pytest.approx(stats.linregress(x, y).slope, rel=1e-4)
+
+
+@pytest.mark.parametrize("width", [1, 3, 4, 5, 7, 8, 10, 55])
+def test_paired_dots_of_any_width(width, jit):
+    random = np.random.default_rng(width)
+    (left, right), (ours, theirs) = random.normal(size=(2, 6, width)), random.integers(6, size=(2, 20))
+    assert paired_dots(left, ours, right, theirs) == pytest.approx((left[ours] * right[theirs]).sum(axis=1))

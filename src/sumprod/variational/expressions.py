@@ -85,6 +85,7 @@ class Expression:
 
     # NumPy then leaves `array + expression` to this class.
     __array_ufunc__ = None
+    __pandas_priority__ = 5000  # And so do pandas's columns and frames.
 
     def variables(self) -> list[Variable]:
         """Those in the terms. The selector is not among them."""
@@ -116,7 +117,8 @@ class Expression:
         try:
             places = np.asarray(np.arange(math.prod(self.shape)).reshape(self.shape)[key])
         except (IndexError, ValueError) as error:
-            raise ModelError(f"That is no index into {self}: {error}.") from None
+            advice = " For a vector's coordinate, use a row such as [1, 0] @ vector." if len(self.event) == 1 else ""
+            raise ModelError(f"That is no index into {self}: {error}.{advice}") from None
 
         def pick(array: Any, event: Shape = ()) -> Any:
             tail = array.shape[array.ndim - len(event) - 1 :]
@@ -253,9 +255,26 @@ class Expression:
         )
         return Expression(shape, (), offset, terms)
 
-    def sum(self) -> "Expression":
-        """The sum of a plate with one axis."""
-        return self._combined(np.ones(self.shape[-1:]))
+    def sum(self, axis: int | None = None) -> "Expression":
+        """The sum of a plate of numbers, or its sums along one axis."""
+        if self.event or axis not in (None, *range(-len(self.shape), len(self.shape))):
+            raise ModelError(f"sum takes a plate of numbers and one of its axes, not {self} and {axis}.")
+        places = np.arange(math.prod(self.shape))
+        summed = places if axis is None else np.moveaxis(places.reshape(self.shape), axis, -1)
+        starts = np.arange(math.prod(summed.shape[:-1]) + 1) * summed.shape[-1]
+        flat = self[np.unravel_index(places, self.shape)] if self.shape else self[np.newaxis]
+        return flat.combination(Sparse(starts, summed.ravel(), np.ones(len(places))), summed.shape[:-1])
+
+    def _not_linear(self, _: Any) -> NoReturn:
+        raise ModelError(
+            f"{self} takes +, -, * and @, and / by numbers. To observe a comparison use Model.greater, and for any "
+            "other function Model.likelihood."
+        )
+
+    __pow__ = __rpow__ = __rtruediv__ = __lt__ = __le__ = __gt__ = __ge__ = _not_linear
+
+    def __pos__(self) -> "Expression":
+        return self
 
     def __neg__(self) -> "Expression":
         return self * -1.0
@@ -282,6 +301,8 @@ def numbers(values: Any, subject: str, finite: bool = True) -> Floats:
             raise ModelError(f"{subject} must be known numbers, not {values}.")
         values = np.broadcast_to(values.offset, (*values.shape, 1, *values.event)).squeeze(len(values.shape))
     try:
+        if getattr(getattr(values, "dtype", None), "kind", None) == "c":
+            raise TypeError("they are complex")
         if hasattr(values, "isna") and hasattr(values, "astype"):
             # pandas has a blank of its own, which NumPy cannot convert.
             values = values.astype("Float64").to_numpy(float, na_value=np.nan)

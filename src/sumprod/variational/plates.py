@@ -5,7 +5,7 @@ mixtures: each row counts by the probability of its alternative.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -94,7 +94,7 @@ class Plate(NamedTuple):
         return list(dict.fromkeys(found + ([self.factor.selector.variable] if self.factor.selector else [])))
 
 
-def plates_of(factors: Sequence[Factor]) -> tuple[list[Variable], list[Plate]]:
+def plates_of(factors: Sequence[Factor], left_out: Set[Factor]) -> tuple[list[Variable], list[Plate]]:
     """The variables that need a belief, and the rows of each factor.
 
     A blank that no other factor reads sums to one, so its row is left out. Any other blank is an unknown.
@@ -106,7 +106,7 @@ def plates_of(factors: Sequence[Factor]) -> tuple[list[Variable], list[Plate]]:
         if variable is not factor.variable
     }
     variables, plates = [], []
-    for factor in factors:
+    for factor in (each for each in factors if each not in left_out):
         variable, kept = factor.variable, _informative(factor)
         if variable is not None and factor.parts["value"].terms:
             blank = None if variable.observed is None else np.isnan(variable.observed)
@@ -119,7 +119,7 @@ def plates_of(factors: Sequence[Factor]) -> tuple[list[Variable], list[Plate]]:
             else:
                 variables.append(variable)
         if factor.kind == "vector_gaussian" and not factor.parts["precision"].event:
-            factor = _by_coordinate(factor)
+            factor = by_coordinate(factor)
             kept = kept[..., np.newaxis] & _informative(factor)
         plates.append(
             Plate(factor, Rows(factor.shape, factor.selector.variable.states if factor.selector else 1, kept))
@@ -149,7 +149,7 @@ def _informative(factor: Factor) -> Flags:
     return np.asarray(kept)
 
 
-def _by_coordinate(factor: Factor) -> Factor:
+def by_coordinate(factor: Factor) -> Factor:
     """Vectors with independent coordinates, as a scalar factor for each."""
     parts = {role: part.coordinates() if part.event else part for role, part in factor.parts.items()}
     return replace(factor, kind="gaussian", shape=factor.shape + factor.parts["value"].event, parts=parts)

@@ -1,6 +1,7 @@
 """What the engines return: a posterior for each unknown variable."""
 
 from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -198,6 +199,10 @@ class Posteriors(Displayed, Mapping[Any, Any]):
             advice = " For an expression, use predict." if name is None else ""
             raise UnknownNameError(f"{key!r} has no posterior here. These have: {listing(list(self))}.{advice}")
         return self._variables[name]
+
+    def beliefs(self) -> Mapping[Variable, Any]:
+        """The engines' own form of each posterior."""
+        return MappingProxyType(self._beliefs)
 
     def only(self, targets: Any) -> "Posteriors":
         chosen = map(self.variable, [targets] if isinstance(targets, str | Expression) else targets)

@@ -9,9 +9,18 @@ import numpy as np
 from sumprod.algebra.arrays import Floats, Ints
 from sumprod.runtime import inline, kernel
 from sumprod.runtime.threads import for_each, thread_count
+from sumprod.runtime.vectors import Width, from_bits, load, spread, store, where
 
 _CELLS_A_CALL = 1 << 22
 _WIDE = 32  # Narrower rows cost less to add than another thread spends in skipping them.
+_LANES = 4
+
+
+class _FourLanes(Width):
+    cache_name = "four_doubles"
+
+
+_FOUR = _FourLanes(_LANES, "float64")
 
 
 def gathered_sums(count: int, targets: Ints, table: Floats, sources: Ints, weights: Floats) -> Floats:
@@ -31,7 +40,11 @@ def paired_dots(left: Floats, left_ids: Ints, right: Floats, right_ids: Ints) ->
     """For each row, the sum of the entries of `left[left_ids[row]] * right[right_ids[row]]`."""
     left, right, dots = _rows_of(left), _rows_of(right), np.empty(len(left_ids))
     run = _dot_rows.sized(len(dots) * (2 + left.shape[1] / 3))
-    _in_slices(lambda rows: run(left, _plain(left_ids[rows]), right, _plain(right_ids[rows]), dots[rows]), dots, left)
+
+    def task(rows: slice) -> None:
+        run(_FOUR, left, _plain(left_ids[rows]), right, _plain(right_ids[rows]), dots[rows], np.empty(_LANES))
+
+    _in_slices(task, dots, left)
     return dots
 
 
@@ -91,20 +104,27 @@ def _add_rows(
 
 
 @kernel
-def _dot_rows(left: Floats, left_ids: Ints, right: Floats, right_ids: Ints, dots: Floats) -> None:
-    """Four running sums, since one would wait on each addition."""
-    fours = left.shape[1] // 4
+def _dot_rows(
+    lanes: Width, left: Floats, left_ids: Ints, right: Floats, right_ids: Ints, dots: Floats, spare: Floats
+) -> None:
+    """A running sum in each lane. A row's last vector overlaps the one before, and `is_new` masks the repeats."""
+    width, whole = left.shape[1], (left.shape[1] - 1) // _LANES * _LANES
+    if width < _LANES:
+        for row in range(dots.size):
+            total = 0.0
+            for place in range(width):
+                total += left[left_ids[row], place] * right[right_ids[row], place]
+            dots[row] = total
+        return
+    last, zeros = width - _LANES, spread(lanes, 0.0)
+    is_new = from_bits(lanes, (1 << _LANES) - (1 << (whole - last)))
     for row in range(dots.size):
         ours, theirs = left[left_ids[row]], right[right_ids[row]]
-        first, second, third, fourth = 0.0, 0.0, 0.0, 0.0
-        for four in range(fours):
-            first += ours[4 * four] * theirs[4 * four]
-            second += ours[4 * four + 1] * theirs[4 * four + 1]
-            third += ours[4 * four + 2] * theirs[4 * four + 2]
-            fourth += ours[4 * four + 3] * theirs[4 * four + 3]
-        for place in range(4 * fours, ours.size):
-            first += ours[place] * theirs[place]
-        dots[row] = (first + second) + (third + fourth)
+        sums = where(is_new, load(lanes, ours, last) * load(lanes, theirs, last), zeros)
+        for start in range(0, whole, _LANES):
+            sums = sums + load(lanes, ours, start) * load(lanes, theirs, start)
+        store(spare, 0, sums)
+        dots[row] = (spare[0] + spare[1]) + (spare[2] + spare[3])
 
 
 @kernel

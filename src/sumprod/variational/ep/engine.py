@@ -61,7 +61,7 @@ class ExpectationEngine(ModelEngine):
         run = self._watched()
         if not run.is_sequential:
             raise QueryError("filter takes Gaussian, greater, interval and probit factors over scalars. Use marginals.")
-        return run.filtered(Report("ep", run.is_exact, solver="filter"))
+        return self._completed(run.filtered(Report("ep", run.is_exact, solver="filter")))
 
     def _watched(self) -> Propagation:
         rules, conjugate = ([rule.at(plate) for rule, plate in pairs] for pairs in (self._sites, self._conjugate))

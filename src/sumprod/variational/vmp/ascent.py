@@ -18,16 +18,15 @@ from sumprod.variational.posteriors import Posteriors
 from sumprod.variational.sums import Beliefs, Message
 from sumprod.variational.vmp import starts
 from sumprod.variational.vmp.beliefs import belief_of, gaussian_belief, standard_gaussian, total
+from sumprod.variational.vmp.means import meeting, solve_means
 from sumprod.variational.vmp.merging import merges
 from sumprod.variational.vmp.rules import Messenger
 from sumprod.variational.vmp.symmetries import Symmetry, symmetries
 
 _CENTRING_PERIOD = 4
-_SLOW = 1e-4  # Merges are tried once an iteration gains less than this share of the bound.
+_SLOW = 1e-4  # Merges and joint moves are tried once an iteration gains less than this share of the bound.
 _SWEEPS_A_START, _SWEEPS_A_MERGE = 8, 20
 _HALVINGS = 60
-_CONJUGATE_STEPS = 200
-_CONJUGATE_GAIN = 1e-16
 
 
 class Ascent(Run):
@@ -59,8 +58,9 @@ class Ascent(Run):
             and len(own.unknowns) > 1
             and any(rule.selector is variable and len(rule.unknowns) > 1 for rule in others)
         ]
+        self._meeting = meeting(variables, rules)
         self._begin(random, start)
-        self.bound, self._iterations, self._next_merge = -math.inf, 0, 1
+        self.bound, self._iterations, self._next_merge, self._next_joint = -math.inf, 0, 1, 1
 
     def _begin(self, random: np.random.Generator, start: Mapping[Variable, Floats]) -> None:
         for variable, rules in self._rules_of.items():
@@ -111,6 +111,11 @@ class Ascent(Run):
             for symmetry in itertools.chain.from_iterable(self._symmetries.values()):
                 self._try(symmetry.centred(self.beliefs))
             self.bound = lower_bound(self.rules, self.beliefs)
+        swept = self.bound
+        if self._meeting and self._iterations >= self._next_joint and swept - before < _SLOW * max(abs(swept), 1.0):
+            self._solve_jointly()
+            has_helped = self.bound - swept >= swept - before
+            self._next_joint = self._iterations + 1 if has_helped else 2 * self._iterations
         if self._iterations >= self._next_merge and self.bound - before < _SLOW * abs(self.bound):
             has_merged = any(self._merge(selector) for selector in self._learning_selectors)
             self._next_merge = self._iterations + 1 if has_merged else 2 * self._iterations
@@ -171,30 +176,20 @@ class Ascent(Run):
         if any(variable in rule.curved for rule in rules):
             self._search(variable, current, *message)
         elif any(variable in rule.coupled for rule in rules):
-            self._solve(variable, belief_of(variable, message, current).at(current.mean), message[0])
+            self.beliefs[variable] = belief_of(variable, message, current).at(current.mean)
+            solve_means(self.beliefs, {variable: message[0]}, self.message)
         else:
             self.beliefs[variable] = belief_of(variable, message, current)
 
-    def _solve(self, variable: Variable, belief: Gaussian, slope: Floats) -> None:
-        """Move means that meet in factors, by conjugate gradients. The bound is quadratic, so each step gains."""
-        direction = belief.step(slope)
-        first = size = float(np.vdot(slope, direction))
-        for _ in range(_CONJUGATE_STEPS):
-            if size <= _CONJUGATE_GAIN * max(first, 1e-4):
-                break
-            # A probe of an sd or more in each element keeps the difference of slopes clear of rounding.
-            reach = math.sqrt(max(direction.size / size, 1.0))
-            self.beliefs[variable] = belief.at(belief.mean + reach * direction)
-            bend = (slope - self.message(variable)[0]) / reach
-            curvature = float(np.vdot(direction, bend))
-            if curvature <= 0:
-                break
-            length = float(np.vdot(slope, direction)) / curvature
-            belief, slope = belief.at(belief.mean + length * direction), slope - length * bend
-            step = belief.step(slope)
-            before, size = size, float(np.vdot(slope, step))
-            direction = step + size / before * direction
-        self.beliefs[variable] = belief
+    def _solve_jointly(self) -> None:
+        """Move the means of variables that meet in factors, which creep when they take turns if they are correlated."""
+        before = dict(self.beliefs)
+        solve_means(self.beliefs, {variable: self.message(variable)[0] for variable in self._meeting}, self.message)
+        bound = lower_bound(self.rules, self.beliefs)
+        if bound >= self.bound:
+            self.bound = bound
+        else:
+            self.beliefs = before
 
     def _search(self, variable: Variable, current: Gaussian, slope: Floats, precision: Floats) -> None:
         """Go towards the messages' belief, which is uphill, halving the step until the bound does not fall."""

@@ -58,7 +58,7 @@ def labels(variable: Variable, choosing: Sequence[Messenger], random: np.random.
     features = [found for rule in choosing if (found := _features(variable, rule)) is not None]
     if not features:
         return random.integers(variable.states, size=variable.size)
-    return _clusters(np.hstack(features), variable.states, random)
+    return clusters(np.hstack(features), variable.states, random)
 
 
 def _features(selector: Variable, rule: Messenger) -> Floats | None:
@@ -76,7 +76,7 @@ def _features(selector: Variable, rule: Messenger) -> Floats | None:
     return centred / np.maximum(np.sqrt((centred**2).sum(axis=0) / seen), 1e-300)
 
 
-def _clusters(points: Floats, count: int, random: np.random.Generator) -> Ints:
+def clusters(points: Floats, count: int, random: np.random.Generator) -> Ints:
     """Greedy k-means++ seeds and a few of Lloyd's steps on a sample, then each point's nearest centre."""
     sample = points[random.choice(len(points), min(len(points), _MOST_SEEDING_POINTS), replace=False)]
     centres, distances = np.tile(sample[0], (count, 1)), ((sample - sample[0]) ** 2).sum(axis=1)

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import sumprod as sp
+
+pytestmark = pytest.mark.parametrize("method", ["vmp", "ep"])
+
+
+def test_future_flips_say_nothing_of_the_coin(method):
+    m = sp.Model()
+    p = m.beta("p", successes=1, failures=1)
+    m.bernoulli("seen", probability=p, observed=[1, 1, None, 0])
+    flips = m.bernoulli("next", probability=p, shape=100)
+    m.gaussian("prize", mean=sp.variational.choose(flips[0], [0, 10]), sd=1)
+    post = sp.infer(m, method).marginals()
+    assert (post["p"].successes, post["p"].failures, post.log_z) == pytest.approx((3, 2, special.betaln(3, 2)))
+    assert post["next"].mean == pytest.approx(np.full(100, 0.6))
+    assert (post["prize"].mean, post["prize"].variance) == pytest.approx((6, 1 + 100 * 0.6 * 0.4))
+
+
+def test_a_walk_past_the_last_reading_widens(method):
+    m = sp.Model()
+    x = m.gaussian("x", mean=0, sd=1)
+    m.gaussian("y", mean=x, sd=1, observed=1)
+    m.gaussian("later", mean=2 * m.gaussian("next", mean=x, sd=0.1, shape=10) + 1, sd=1)
+    post = sp.infer(m, method).marginals()
+    assert (post["x"].mean, post["x"].variance) == pytest.approx((0.5, 0.5))
+    assert (post["later"].mean[3], post["later"].variance[3]) == pytest.approx((2, 4 * 0.51 + 1))
+    assert post.log_z == pytest.approx(stats.norm(0, 2**0.5).logpdf(1))
+
+
+def test_forecasts_from_a_gamma(method):
+    m = sp.Model()
+    rate = m.gamma("rate", concentration=2, rate=1)
+    m.poisson("seen", rate=rate, observed=3)
+    m.poisson("count", rate=2 * rate), m.gaussian("noise", mean=1, precision=3 * rate)
+    m.gamma("wait", concentration=1, rate=rate)
+    post = sp.infer(m, method).marginals()
+    assert (post["rate"].concentration, post["rate"].rate, post["count"].mean) == pytest.approx((5, 2, 5))
+    assert post["noise"].variance == pytest.approx(stats.t(10, scale=(3 * 5 / 2) ** -0.5).var())
+    assert post["wait"].rate == pytest.approx(2.5)
+
+
+def test_forecasts_of_vectors(method):
+    cov, centres = np.array([[2, 1], [1, 3.0]]), np.array([[0, 0], [2, 4.0]])
+    m = sp.Model()
+    w, z = m.vector_gaussian("w", mean=[1, 2], variance=cov), m.bernoulli("z", probability=0.5, shape=3)
+    m.vector_gaussian("full", mean=2 * w, precision=m.wishart("shape", degrees=7, scale=np.linalg.inv(cov)))
+    m.vector_gaussian("apart", mean=w, sd=[1, 2], shape=3)
+    m.vector_gaussian("mixed", mean=sp.variational.choose(z, centres), variance=cov)
+    post = sp.infer(m, method).marginals()
+    assert post["full"].cov == pytest.approx(4 * cov + stats.invwishart(7, cov).mean())
+    assert post["apart"].cov[2] == pytest.approx(cov + np.diag([1, 4]))
+    assert post["mixed"].mean[1] == pytest.approx([1, 2])
+    assert post["mixed"].cov[1] == pytest.approx(cov + np.outer([1, 2], [1, 2]))
