@@ -26,6 +26,9 @@ _TYPES = {
     "CRF": ("sumprod.chains.crf", "sumprod.chains.crf_saving"),
     "StateSpace": ("sumprod.chains.kalman.model", "sumprod.chains.kalman.saving"),
     "GaussianGraph": ("sumprod.gaussian.graph", "sumprod.gaussian.saving"),
+    "GaussianMixture": ("sumprod.apps.mixture", "sumprod.apps.ready_made_saving"),
+    "Recommender": ("sumprod.apps.recommender", "sumprod.apps.ready_made_saving"),
+    "Ratings": ("sumprod.apps.skill.ratings", "sumprod.apps.ready_made_saving"),
 }
 
 

@@ -120,3 +120,35 @@ def test_spare_components_are_pruned_however_many_points_there_are():
     fitted = sp.learn.fit(sp.GaussianMixture(10), points, max_iterations=100)
     assert fitted.weights == pytest.approx([1 / 3] * 3 + [0] * 7, abs=0.005)
     assert (np.diff(fitted.fit_report.history) > 0).all()
+
+
+def test_tight_clusters_keep_their_own_widths():
+    points = np.random.default_rng(0).normal(size=(8, 50)) + 20 * np.arange(8)[:, np.newaxis]
+    mixture = sp.learn.fit(sp.GaussianMixture(10), points.ravel())
+    order = np.argsort(mixture.means[:8, 0])
+    assert mixture.weights[:8] == pytest.approx(np.full(8, 1 / 8), abs=1e-3)
+    assert mixture.covariances[order, 0, 0] == pytest.approx(points.var(axis=1), rel=0.1)
+
+
+def test_rounded_data_are_not_taken_for_tight_clusters():
+    points = np.random.default_rng(0).normal(0, 3, size=300).round()
+    assert sp.learn.fit(sp.GaussianMixture(10), points).weights[0] > 0.99
+
+
+def test_columns_of_ratings_are_found_by_name():
+    users, items, stars = ["a", "a", "b", "c"], [7, 8, 7, 8], [5, 1, 4, 2]
+    expected = sp.learn.fit(sp.Recommender(0), users, items, stars).predict("b", [7, 8]).mean
+    for frame in (
+        pd.DataFrame({"Rating": stars, "userId": users, "film": items}),
+        pl.DataFrame({"item_id": items, "when": items, "user": users, "rating": stars}),
+    ):
+        fitted = sp.learn.fit(sp.Recommender(0), frame)
+        assert fitted.predict(np.array("b"), iter([7, 8])).mean == pytest.approx(expected)
+    with pytest.raises(sp.QueryError, match="one user"):
+        fitted.top_items(["a", "b"])
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_numbers_whose_squares_do_not_fit_are_refused(scale):
+    with pytest.raises(sp.EvidenceError, match="Rescale"):
+        sp.learn.fit(sp.GaussianMixture(2), blobs() * scale)

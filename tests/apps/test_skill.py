@@ -136,3 +136,26 @@ def test_a_wild_upset_and_a_long_ranking_stay_finite():
 def test_bad_matches_are_named(arguments, message):
     with pytest.raises(sp.SumprodError, match=message):
         sp.Skill(draw_probability=0).filter(*arguments)
+
+
+def test_a_team_is_any_collection():
+    ratings = SMALL.filter([pd.Series(["a", "b"])], ["c"], [1])
+    assert table(ratings) == pytest.approx(table(SMALL.filter([["a", "b"]], ["c"], [1])))
+    for team in (frozenset("ab"), pd.Series(["a", "b"]), pl.Series(["a", "b"])):
+        assert ratings.probabilities(team, "c") == ratings.probabilities(["a", "b"], "c")
+
+
+def test_what_has_no_order_or_another_clock_is_refused():
+    counted, dated = (SMALL.filter(["a"], ["b"], [1], time) for time in (3, "2024-01-01"))
+    for action, message in [
+        (lambda: SMALL.filter_rankings([{"a", "b", "c"}]), "order matters"),
+        (lambda: SMALL.filter_rankings([{"a": 2, "b": 1}]), "order matters"),
+        (lambda: SMALL.filter(["a"], [""], [1]), "blank"),
+        (lambda: SMALL.filter(["a"], ["b"], [1], "2024-01-01", start=counted), "times are numbers"),
+        (lambda: SMALL.filter([], [], [], start=dated).win_probability("a", "b", 1e5), "times are dates"),
+        (lambda: counted.win_probability("a", "b", [4, 5]), "one number"),
+        (lambda: counted.win_probability(None, "b"), "blanks"),
+        (lambda: SMALL.filter(["a"] * 2, ["b"] * 2, 1, [pd.Timestamp(0, tz="UTC"), None]), "match 1"),
+    ]:
+        with pytest.raises(sp.SumprodError, match=message):
+            action()

@@ -9,6 +9,7 @@ import numpy as np
 from sumprod.algebra.arrays import Floats, Ints, exp, frozen, log, log_sum
 from sumprod.algebra.families.components import scores
 from sumprod.algebra.families.gaussian import LOG_TWO_PI, inverse_and_log_determinant
+from sumprod.apps.units import units
 from sumprod.errors import EvidenceError, QueryError, listing
 from sumprod.model import options
 from sumprod.model.display import Displayed
@@ -16,8 +17,12 @@ from sumprod.model.fitting import FitReport
 from sumprod.variational.expressions import numbers
 from sumprod.variational.model import Model
 from sumprod.variational.posteriors import Posteriors
+from sumprod.variational.vmp.starts import clusters
 
 _LARGEST = 1e100
+_TIGHT = 0.2  # A cluster's sd, as a fraction of the data's.
+_FEWEST_POINTS, _MOST_POINTS = 5, 500  # For each component, to measure that sd from.
+_SWAMPED = 30.0  # Beside a sum of squares this large, what the usual priors add to it does not matter.
 
 
 class Points(NamedTuple):
@@ -35,6 +40,8 @@ class _Fitted(NamedTuple):
     covariances: Floats
     columns: tuple[str, ...] | None
     posterior: Posteriors
+    centre: Floats
+    scale: Floats
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -52,7 +59,8 @@ class GaussianMixture(Displayed):
     mean_strength
         How many points the prior on a component's mean is worth.
     spread
-        The prior adds the square of this to each component's sums of squares. Lower it for very tight clusters.
+        The prior adds the square of this to each component's sums of squares. If neither this nor
+        `mean_strength` is given, both are one, unless the evidence favours priors that are as tight as the clusters.
 
     Examples
     --------
@@ -65,15 +73,16 @@ class GaussianMixture(Displayed):
     components: int
     _: KW_ONLY
     concentration: float = 1e-3
-    mean_strength: float = 1.0
-    spread: float = 1.0
+    mean_strength: float | None = None
+    spread: float | None = None
     fit_report: FitReport | None = None
     _fitted: _Fitted | None = field(default=None)
 
     def __post_init__(self) -> None:
         options.count("components", self.components, 1)
         for name in ("concentration", "mean_strength", "spread"):
-            options.number(name, getattr(self, name), 1 / _LARGEST, _LARGEST, "above 0")
+            if name == "concentration" or getattr(self, name) is not None:
+                options.number(name, getattr(self, name), 1 / _LARGEST, _LARGEST, "above 0")
 
     @property
     def weights(self) -> Floats:
@@ -111,13 +120,30 @@ class GaussianMixture(Displayed):
         """The model over these points, taken as already scaled, for `sp.infer(model, "vmp")`."""
         values = _table(points)[0]
         count, dimension = self.components, values.shape[1]
-        m = Model()
+        m, spread, strength = Model(), self.spread or 1.0, self.mean_strength or 1.0
         weights = m.dirichlet("weights", concentration=np.full(count, self.concentration))
-        precisions = m.wishart("precisions", degrees=dimension, scale=np.eye(dimension) / self.spread**2, shape=count)
-        means = m.vector_gaussian("means", mean=0, precision=self.mean_strength * precisions)
+        precisions = m.wishart("precisions", degrees=dimension, scale=np.eye(dimension) / spread**2, shape=count)
+        means = m.vector_gaussian("means", mean=0, precision=strength * precisions)
         labels = m.categorical("labels", probabilities=weights, shape=len(values))
         m.vector_gaussian("points", mean=means[labels], precision=precisions[labels], observed=values)
         return m
+
+    def candidates(self, points: Floats) -> list[Self]:
+        """This mixture and, if its priors are open and would blur these scaled points, one with tighter priors."""
+        if self.spread or self.mean_strength or len(points) < _FEWEST_POINTS * self.components:
+            return [self]
+        random = np.random.default_rng(0)
+        sample = points[random.choice(len(points), min(len(points), _MOST_POINTS * self.components), replace=False)]
+        is_whole = ~np.isnan(sample).any(axis=1)
+        sample = sample[is_whole] if is_whole.sum() >= _FEWEST_POINTS * self.components else np.nan_to_num(sample)
+        owners = clusters(sample, self.components, random)
+        within = sum(sample[owners == each].var(axis=0).sum() * (owners == each).mean() for each in np.unique(owners))
+        width = math.sqrt(within / (sample.var(axis=0).sum() or 1.0))
+        # Components that are narrower than the data's rounding would each take one repeated value.
+        rounding = max((np.diff(values).min() for values in map(np.unique, sample.T) if len(values) > 1), default=1.0)
+        if not rounding < width < _TIGHT or width**2 * len(points) / self.components > _SWAMPED:
+            return [self]
+        return [self, replace(self, spread=width, mean_strength=width**2)]
 
     def with_posterior(self, posterior: Posteriors, points: Points) -> Self:
         order = np.argsort(-posterior["weights"].mean, kind="stable")
@@ -125,7 +151,9 @@ class GaussianMixture(Displayed):
         covariances = np.linalg.inv(posterior["precisions"].mean[order]) * np.outer(points.scale, points.scale)
         arrays = map(frozen, (posterior["weights"].mean[order], means, covariances))
         kept = posterior.only(["weights", "means", "precisions"])
-        return replace(self, _fitted=_Fitted(next(arrays), next(arrays), next(arrays), points.columns, kept))
+        return replace(
+            self, _fitted=_Fitted(next(arrays), next(arrays), next(arrays), points.columns, kept, *points[2:])
+        )
 
     def _found(self) -> _Fitted:
         if self._fitted is None:
@@ -133,7 +161,7 @@ class GaussianMixture(Displayed):
         return self._fitted
 
     def _joint_logs(self, data: Any) -> Floats:
-        weights, means, covariances, columns, _ = self._found()
+        weights, means, covariances, columns, *_ = self._found()
         values = _table(data, columns)[0]
         if values.shape[1] != means.shape[1]:
             raise EvidenceError(f"The points need shape (rows, {means.shape[1]}), and have {np.shape(data)}.")
@@ -169,9 +197,7 @@ def read_points(data: Any) -> Points:
         raise EvidenceError("There are no points to fit.")
     for axis in np.flatnonzero(np.isnan(values).all(axis=0))[:1]:
         raise EvidenceError(f"The column {columns[axis] if columns else int(axis)!r} is wholly blank.")
-    across = np.ascontiguousarray(values.T)
-    is_constant = np.nanmax(across, axis=1) == np.nanmin(across, axis=1)
-    return Points(values, columns, np.nanmean(across, axis=1), np.where(is_constant, 1.0, np.nanstd(across, axis=1)))
+    return Points(values, columns, *units(np.ascontiguousarray(values.T), "points"))
 
 
 def _table(data: Any, wanted: tuple[str, ...] | None = None) -> tuple[Floats, tuple[str, ...] | None]:

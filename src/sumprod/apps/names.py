@@ -1,6 +1,6 @@
 """Columns of names, as players, users and items have, to integer codes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,21 @@ from sumprod.algebra.arrays import Ints
 from sumprod.errors import EvidenceError
 
 
+def is_many(value: Any) -> bool:
+    """Whether this holds labels, and is not one."""
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) != 0
+
+
+def is_blank(label: Any) -> bool:
+    return not label if isinstance(label, str) else label is None or str(label) in ("nan", "<NA>", "NaT")
+
+
 def column(values: Any, subject: str) -> Any:
     """A list, or an array, from a sequence or from a column of any data frame."""
-    if isinstance(values, str | bytes) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) == 0:
+    if not is_many(values):
         raise EvidenceError(f"{subject} must be a list, an array or a column, not {values!r}.")
+    if isinstance(values, set | frozenset | Mapping):
+        raise EvidenceError(f"{subject} must be a list, since order matters, not a {type(values).__name__}.")
     if not hasattr(values, "__array__"):
         return list(values)
     array = np.asarray(values)
@@ -40,7 +51,7 @@ def encode(labels: Any, subject: str, known: Iterable[str] = ()) -> tuple[dict[s
         distinct, places = list(seen), np.fromiter(map(seen.__getitem__, labels), np.int64, len(labels))
     numbers, codes = {name: place for place, name in enumerate(known)}, []
     for place, label in enumerate(distinct):
-        if type(label) is not str and (label is None or str(label) in ("nan", "<NA>", "NaT")):
+        if is_blank(label):
             raise EvidenceError(f"{subject} has a blank, at place {int((places == place).argmax())}.")
         codes.append(numbers.setdefault(name_of(label), len(numbers)))
     return numbers, np.array(codes, np.int64)[places]

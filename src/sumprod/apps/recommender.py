@@ -1,5 +1,6 @@
 """`Recommender`: matrix factorisation with biases, as a program for variational message passing."""
 
+import re
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -8,7 +9,8 @@ import numpy as np
 from sumprod.algebra.arrays import Floats, Ints, starts_of
 from sumprod.algebra.families.gaussian import Gaussian as Scalars
 from sumprod.algebra.families.gaussian import VectorGaussian
-from sumprod.apps.names import column, encode, name_of
+from sumprod.apps.names import column, encode, is_many
+from sumprod.apps.units import units
 from sumprod.errors import EvidenceError, QueryError, listing
 from sumprod.model import options
 from sumprod.model.continuous import Gaussian
@@ -18,6 +20,7 @@ from sumprod.variational.model import Model
 from sumprod.variational.posteriors import Posteriors
 
 _VAGUE = {"concentration": 1e-3, "rate": 1e-3}
+_ROLES = ("user", "item", "rating")
 _PARTS = ("user_bias", "item_bias", "user_traits", "item_traits")
 # A trait is in use if the data account for this share of its second moment over the items.
 _IN_USE = 0.05
@@ -31,10 +34,8 @@ class Rated(NamedTuple):
     users: Ints
     items: Ints
     values: Floats
-
-    def units(self) -> tuple[float, float]:
-        """The centre and the scale in which the priors hold."""
-        return float(self.values.mean()), float(self.values.std()) if np.ptp(self.values) else 1.0
+    centre: float  # With `scale`, the units in which the priors hold.
+    scale: float
 
 
 class _Fitted(NamedTuple):
@@ -118,7 +119,9 @@ class Recommender:
 
     def top_items(self, user: Any, count: int = 10, *, include_rated: bool = False) -> dict[str, Gaussian]:
         """The items with the highest predicted ratings for a user, best first, with those predictions."""
-        found, code = self._found(), self._found().user_names.get(name_of(user), len(self._found().user_names))
+        if is_many(user):
+            raise QueryError("top_items takes one user at a time.")
+        found, code = self._found(), int(_codes(user, "user", self._found().user_names))
         candidates, names = np.arange(len(found.item_names)), self.items
         if not include_rated and code < len(found.user_names):
             candidates = np.delete(candidates, found.items[found.user_starts[code] : found.user_starts[code + 1]])
@@ -128,7 +131,7 @@ class Recommender:
 
     def to_model(self, rated: Rated) -> Model:
         """The model over these ratings, which it scales to mean zero and sd one."""
-        m, (centre, scale) = Model(), rated.units()
+        m, centre, scale = Model(), rated.centre, rated.scale
         users, items, rank = len(rated.user_names), len(rated.item_names), self.max_rank
         parts = [
             m.gaussian("user_bias", mean=0, precision=m.gamma("user_precision", **_VAGUE), shape=users),
@@ -155,9 +158,12 @@ class Recommender:
             variable = Variable(name, old.family, (old.size + 1,), old.event)
             beliefs[variable] = (VectorGaussian if old.event else Scalars)(mean, precision)
         extended = Posteriors(beliefs, posterior.log_z, posterior.report)
-        starts, parts = starts_of(np.bincount(rated.users)), list(map(elements, beliefs))
-        names = rated.user_names, rated.item_names
-        return replace(self, _fitted=_Fitted(*names, starts, rated.items, *rated.units(), posterior, extended, parts))
+        starts, parts = (
+            starts_of(np.bincount(rated.users, minlength=len(rated.user_names))),
+            list(map(elements, beliefs)),
+        )
+        names, units = (rated.user_names, rated.item_names), (rated.centre, rated.scale)
+        return replace(self, _fitted=_Fitted(*names, starts, rated.items, *units, posterior, extended, parts))
 
     def predict_codes(self, users: Ints, items: Ints, noise: bool = True) -> Gaussian:
         """`predict` by places in `users` and `items`. The place after the last is a newcomer."""
@@ -184,19 +190,29 @@ def _expected(parts: list[Expression], users: Ints, items: Ints) -> Expression:
 
 def _codes(labels: Any, subject: str, known: dict[str, int]) -> Ints:
     """Every new name gets the code after the last."""
-    is_one = isinstance(labels, str) or not hasattr(labels, "__len__")
-    names, codes = encode([labels] if is_one else column(labels, subject), subject)
+    is_one = not is_many(labels)
+    names, codes = encode(
+        [labels.item() if isinstance(labels, np.ndarray) else labels] if is_one else column(labels, subject), subject
+    )
     found = np.array([known.get(name, len(known)) for name in names], np.int64)[codes]
     return found.reshape(()) if is_one else found
 
 
+def _by_role(names: list[Any]) -> list[Any]:
+    """The columns of users, items and ratings. Those that are not named for a role fill the others in order."""
+    named = [[name for name in names if re.fullmatch(f"{role}s?[ _]?(id)?", str(name), re.I)] for role in _ROLES]
+    others = [name for name in names if not any(name in found for found in named)]
+    missing = sum(not found for found in named)
+    if any(len(found) > 1 for found in named) or (missing and len(others) != missing):
+        raise EvidenceError(f"A frame of ratings has the columns user, item and rating, not {listing(names)}.")
+    return [found[0] if found else others.pop(0) for found in named]
+
+
 def read_columns(data: Any, items: Any, ratings: Any) -> tuple[Any, Any, Floats]:
-    """Three columns, or a frame that has just those three in that order."""
+    """Three columns, or a frame of them."""
     if items is None and ratings is None and hasattr(data, "columns"):
         names = list(getattr(data, "column_names", None) or data.columns)
-        if len(names) != 3:
-            raise EvidenceError(f"A frame of ratings has the columns user, item and rating, not {listing(names)}.")
-        data, items, ratings = (data[name] for name in names)
+        data, items, ratings = (data[name] for name in _by_role(names))
     if items is None or ratings is None:
         raise EvidenceError("A recommender takes users, items and ratings, or a frame that has those three columns.")
     users, items, values = column(data, "users"), column(items, "items"), numbers(ratings, "The ratings", finite=False)
@@ -221,4 +237,6 @@ def read_ratings(data: Any, items: Any, ratings: Any) -> Rated:
         )
     (user_names, user_codes), (item_names, item_codes) = encode(users, "users"), encode(items, "items")
     order = np.argsort(user_codes, kind="stable")
-    return Rated(user_names, item_names, user_codes[order], item_codes[order], values[seen][order])
+    values = values[seen][order]
+    centre, scale = units(values[np.newaxis], "ratings")
+    return Rated(user_names, item_names, user_codes[order], item_codes[order], values, centre.item(), scale.item())

@@ -51,7 +51,8 @@ def fit(
     if isinstance(model, GaussianMixture):
         _refuse_more(items, ratings)
         points = read_points(data)
-        best = climb(model.to_model((points.values - points.centre) / points.scale))
+        scaled = (points.values - points.centre) / points.scale
+        best = max((climb(each.to_model(scaled)) for each in model.candidates(scaled)), key=lambda run: run.history[-1])
         fitted = model.with_posterior(best.point, points)
         logs, (count, dimension) = fitted.log_density(points.values), points.values.shape
         in_use = max(int((fitted.weights * count > 1).sum()), 1)
@@ -64,7 +65,7 @@ def fit(
         predicted = fitted.predict_codes(rated.users, rated.items)
         logs = log_density(rated.values - predicted.mean, predicted.variance)
         parameters = (len(rated.user_names) + len(rated.item_names)) * (1 + fitted.rank) - fitted.rank**2
-        rescaling = len(logs) * math.log(rated.units()[1])
+        rescaling = len(logs) * math.log(rated.scale)
     warn_unless_converged(best, tolerance)
     history = tuple(bound - rescaling for bound in best.history)
     return replace(

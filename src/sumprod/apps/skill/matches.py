@@ -1,5 +1,6 @@
 """Matches as flat arrays, from the forms in which users give them."""
 
+import datetime
 import itertools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -7,11 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, runs, starts_of
-from sumprod.apps.names import column, encode
+from sumprod.apps.names import column, encode, is_many
 from sumprod.errors import EvidenceError
 from sumprod.variational.expressions import numbers
-
-_TEAMS = (list, tuple, set, frozenset, np.ndarray)
 
 
 class Matches(NamedTuple):
@@ -67,10 +66,13 @@ def of_rankings(matches: Any, ranks: Any, time: Any, known: Iterable[str]) -> Ma
 def read_times(time: Any) -> tuple[Floats, bool]:
     """Numbers as they are, durations as days, and dates as days since 1970. Also tells whether they were dates."""
     values = np.asarray(time)
+    if values.dtype.kind == "O" and values.size and isinstance(values.flat[0], datetime.timedelta):
+        values = values.astype("timedelta64[us]")
     if values.dtype.kind == "m":
         values = values / np.timedelta64(1, "D")
     if values.dtype.kind == "O" and getattr(values.flat[0] if values.size else None, "tzinfo", None):
-        values, is_dated = np.array([each.timestamp() for each in values.flat]).reshape(values.shape) / 86400, True
+        seconds = [each.timestamp() if getattr(each, "tzinfo", None) else np.nan for each in values.flat]
+        values, is_dated = np.reshape(seconds, values.shape) / 86400, True
     elif is_dated := values.dtype.kind in "MOU" and not _are_numbers(values):
         try:
             values = (values.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
@@ -78,7 +80,7 @@ def read_times(time: Any) -> tuple[Floats, bool]:
             raise EvidenceError(f"time must hold numbers, or dates such as 2024-07-31: {error}.") from None
     found = numbers(values, "time", finite=False)
     for place in np.flatnonzero(~np.isfinite(found))[:1]:
-        raise EvidenceError(f"The time of match {place} is blank or infinite.")
+        raise EvidenceError(f"The time of match {place} is blank or infinite, or lacks the time zone of the others.")
     return found, is_dated
 
 
@@ -93,8 +95,8 @@ def _are_numbers(values: Any) -> bool:
 
 def _ordered(teams: Any, counts: Ints, ranks: Floats, time: Any, known: Iterable[str]) -> Matches:
     sizes, owners = np.ones(len(teams), np.int64), np.repeat(np.arange(len(counts)), counts)
-    if isinstance(teams, list) and any(issubclass(kind, _TEAMS) for kind in set(map(type, teams))):
-        teams = [_members(team) for team in teams]
+    if isinstance(teams, list) and any(map(is_many, dict(zip(map(type, teams), teams, strict=True)).values())):
+        teams = [members(team) for team in teams]
         sizes, teams = np.fromiter(map(len, teams), np.int64, len(teams)), list(itertools.chain.from_iterable(teams))
         for team in np.flatnonzero(sizes == 0)[:1]:
             raise EvidenceError(f"Match {owners[team]} has a team with no players.")
@@ -114,5 +116,10 @@ def _ordered(teams: Any, counts: Ints, ranks: Floats, time: Any, known: Iterable
     return Matches(names, players, sizes[order], counts[places], ranks[order], times, places, is_dated)
 
 
-def _members(team: Any) -> Any:
-    return sorted(team, key=str) if isinstance(team, set | frozenset) else team if isinstance(team, _TEAMS) else [team]
+def members(team: Any) -> Any:
+    """The labels of a side, which is one player or any collection of them."""
+    if isinstance(team, list | tuple):
+        return team
+    if isinstance(team, set | frozenset):
+        return sorted(team, key=str)
+    return column(team, "A team") if is_many(team) else [team]

@@ -2,7 +2,9 @@
 
 import math
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -84,8 +86,7 @@ class Skill:
         start
             Earlier ratings: a result, or a mapping from names to a mean and an sd.
         """
-        known, latest = latest_of(start)
-        return self._rated(of_pairs(first, second, outcome, time, known), latest)
+        return self._rated(partial(of_pairs, first, second, outcome, time), start)
 
     def smooth(
         self,
@@ -99,9 +100,8 @@ class Skill:
         tolerance: float = _TOLERANCE,
     ) -> Ratings:
         """Rate through time: every match informs every rating. The arguments are those of `filter`."""
-        known, latest = latest_of(start)
-        matches = of_pairs(first, second, outcome, time, known)
-        return self._rated(matches, latest, max_iterations=max_iterations, tolerance=tolerance)
+        read = partial(of_pairs, first, second, outcome, time)
+        return self._rated(read, start, max_iterations=max_iterations, tolerance=tolerance)
 
     def filter_rankings(self, matches: Any, ranks: Any = None, time: Any = None, *, start: Any = None) -> Ratings:
         """`filter` for matches among any number of teams.
@@ -114,8 +114,7 @@ class Skill:
         >>> round(sp.Skill().filter_rankings([["ann", "bob", "cy", "di"]])["bob"].mean, 3)
         27.401
         """
-        known, latest = latest_of(start)
-        return self._rated(of_rankings(matches, ranks, time, known), latest)
+        return self._rated(partial(of_rankings, matches, ranks, time), start)
 
     def smooth_rankings(
         self,
@@ -128,16 +127,18 @@ class Skill:
         tolerance: float = _TOLERANCE,
     ) -> Ratings:
         """`smooth` for matches among any number of teams. The arguments are those of `filter_rankings`."""
-        known, latest = latest_of(start)
-        return self._rated(
-            of_rankings(matches, ranks, time, known), latest, max_iterations=max_iterations, tolerance=tolerance
-        )
+        read = partial(of_rankings, matches, ranks, time)
+        return self._rated(read, start, max_iterations=max_iterations, tolerance=tolerance)
 
     def margin(self, players: Any) -> Any:
         """The difference in performance within which two sides, with this many players in all, draw."""
         return NormalDist().inv_cdf((1 + self.draw_probability) / 2) * self.beta * np.sqrt(players)
 
-    def _rated(self, matches: Matches, earlier: Latest, **smoothing: Any) -> Ratings:
+    def _rated(self, read: Callable[[list[str]], Matches], start: Any, **smoothing: Any) -> Ratings:
+        known, earlier = latest_of(start)
+        matches = read(known)
+        if isinstance(start, Ratings) and matches.times is not None and len(matches.places):
+            start.check_clock(matches.is_dated)
         newcomers = len(matches.names) - len(earlier.mean)
         prior = (self.mean, self.sd**2, np.nan)
         latest = Latest(*(np.append(old, np.full(newcomers, new)) for old, new in zip(earlier, prior, strict=True)))
@@ -153,8 +154,12 @@ class Skill:
         has_played = np.diff(starts) > 0
         last = starts[1:][has_played] - 1
         latest.mean[has_played], latest.variance[has_played] = found.mean[last], found.variance[last]
-        latest.time[has_played] = np.nan if matches.times is None else skills.times[last]
-        history = History(starts, skills.times, found.mean, found.variance, matches.is_dated)
+        latest.time[has_played], is_dated = skills.times[last], matches.is_dated
+        if not len(matches.places):
+            is_dated = isinstance(start, Ratings) and start.is_dated
+        elif matches.times is None:
+            latest.time[:] = np.nan
+        history = History(starts, skills.times, found.mean, found.variance, is_dated)
         return Ratings(self, matches.names, latest, history, posterior.log_z)
 
     def _add_skills(self, model: Model, skills: _Skills, earlier: Latest, elapsed: Floats) -> Expression:

@@ -8,8 +8,8 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, frozen
 from sumprod.algebra.families.truncated import within
-from sumprod.apps.names import name_of
-from sumprod.apps.skill.matches import read_times
+from sumprod.apps.names import is_blank, is_many, name_of
+from sumprod.apps.skill.matches import members, read_times
 from sumprod.errors import QueryError, UnknownNameError, listing
 from sumprod.model import options
 from sumprod.model.continuous import Gaussian
@@ -76,6 +76,11 @@ class Ratings(Displayed, Mapping[str, Gaussian]):
         """The log probability of the results. From `filter` it is the sum of each one's, as predicted before it."""
         return self._log_z
 
+    @property
+    def is_dated(self) -> bool:
+        """Whether the times are dates."""
+        return self._history.is_dated
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
 
@@ -110,13 +115,14 @@ class Ratings(Displayed, Mapping[str, Gaussian]):
 
         Skills drift until `time`, if these ratings have times, and otherwise by one match.
         """
-        sides = [
-            list(side) if isinstance(side, list | tuple | set | np.ndarray) else [side] for side in (first, second)
-        ]
+        sides = [list(members(side)) for side in (first, second)]
+        if any(is_blank(name) or is_many(name) for side in sides for name in side):
+            raise QueryError("Each side must be a name or a list of names, with no blanks.")
         everyone = [name_of(name) for side in sides for name in side]
         if not all(sides) or len(set(everyone)) < len(everyone):
             raise QueryError("Each side needs a player, and no player can appear twice.")
-        means, variances = np.array([self._forecast(name, time) for name in everyone]).T
+        until = None if time is None else self._one_time(time)
+        means, variances = np.array([self._forecast(name, until) for name in everyone]).T
         lead, spread = means[: len(sides[0])].sum() - means[len(sides[0]) :].sum(), variances.sum()
         noise, margin = len(everyone) * self._skill.beta**2, float(self._skill.margin(len(everyone)))
         ends = ((margin, math.inf), (-margin, margin), (-math.inf, -margin))
@@ -129,14 +135,27 @@ class Ratings(Displayed, Mapping[str, Gaussian]):
         """The chance that `first` wins outright."""
         return self.probabilities(first, second, time)[0]
 
-    def _forecast(self, name: str, time: Any) -> tuple[float, float]:
+    def _one_time(self, time: Any) -> float:
+        found, is_dated = read_times(time)
+        if found.ndim:
+            raise QueryError(f"time must be one number or date, not {found.size} in a list.")
+        self.check_clock(is_dated)
+        return float(found)
+
+    def check_clock(self, is_dated: bool) -> None:
+        """Refuse dates if these ratings' times are numbers, and numbers if they are dates."""
+        if is_dated != self.is_dated and not np.isnan(self._latest.time).all():
+            ours, given = ("numbers", "dates") if is_dated else ("dates", "numbers")
+            raise QueryError(f"The ratings' times are {ours}, so time cannot hold {given}.")
+
+    def _forecast(self, name: str, time: float | None) -> tuple[float, float]:
         skill, code = self._skill, self._names.get(name)
         mean, variance, last = (
             (skill.mean, skill.sd**2, math.nan) if code is None else (each[code] for each in self._latest)
         )
         if np.isnan(self._latest.time).all():
             return mean, variance + skill.drift**2
-        elapsed = 0.0 if time is None or math.isnan(last) else float(read_times(time)[0]) - last
+        elapsed = 0.0 if time is None or math.isnan(last) else time - last
         if elapsed < 0:
             raise QueryError(f"time is before the last match of {name!r}. For earlier ratings, use curve.")
         return mean, variance + elapsed * skill.drift**2
