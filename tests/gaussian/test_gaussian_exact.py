@@ -16,7 +16,7 @@ def route(request, monkeypatch):
     if request.param == "lapack":
         monkeypatch.setattr(plan, "_LARGE_FRONT", 30)
     if request.param == "rotations":
-        monkeypatch.setattr(factorisation, "_WELL_CONDITIONED", 0)
+        monkeypatch.setattr(factorisation, "WELL_CONDITIONED", 0)
     return "rotations" if request.param == "rotations" else "Cholesky"
 
 

@@ -98,3 +98,26 @@ def test_options_and_queries_are_checked():
         sp.infer(graph, "bp").sample(3)
     with pytest.raises(sp.TooLargeError):
         sp.infer(graph, "bp", max_memory=5000).marginals()
+
+
+def tight_chain(sd):
+    graph = sp.GaussianGraph()
+    chain = graph.add_variables("x", 5)
+    graph.add_prior(chain, 1.1 * np.arange(5), sd=1.3)
+    graph.add_factors(sp.grid_edges(chain), [1, -1], sd=sd)
+    return graph
+
+
+@pytest.mark.filterwarnings("ignore::sumprod.errors.ConvergenceWarning")
+def test_a_forest_that_loses_its_digits_is_not_called_exact():
+    assert sp.infer(tight_chain(1e-2), "bp").marginals().report.exact
+    assert not sp.infer(tight_chain(1e-6), "bp").marginals().report.exact
+    with pytest.raises(sp.ModelError, match="'exact' can answer"):
+        sp.infer(tight_chain(1e-7), "bp").marginals()
+    assert sp.infer(tight_chain(1e-7)).marginals().mean == pytest.approx(np.full(5, 2.2))
+
+
+@pytest.mark.parametrize("query", ["top_k", "marginal_map", "predict", "steps"])
+def test_questions_about_states_name_what_to_use(query):
+    with pytest.raises(sp.QueryError, match="Use "):
+        getattr(sp.infer(tight_chain(1), "bp"), query)(1)

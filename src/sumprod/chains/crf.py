@@ -18,6 +18,8 @@ from sumprod.errors import EvidenceError, ModelError
 from sumprod.factors.tables import check_potentials, real_array
 from sumprod.model.fitting import FitReport
 from sumprod.model.graphs import FactorGraph
+from sumprod.model.holders import labels_of
+from sumprod.model.results import reported
 from sumprod.model.states import States, StatesLike, as_states
 
 
@@ -67,6 +69,8 @@ class CRF:
                 raise ModelError("A CRF with weights, a transition or forbidden moves needs its tags too.")
             return
         self._transition = _checked_transition(transition, forbidden, self._tags)
+        axes = {"transition": labels_of(transition), "weights": labels_of(weights)[1:]}
+        parameters.check_labels(self._tags, "tag", axes)
         if weights is not None:
             self._columns, self._weights = _checked_weights(weights, attributes, self._tags.count)
 
@@ -132,7 +136,8 @@ class CRF:
 
     def probability(self, features: Any, tags: Any) -> Any:
         """The exponential of `log_likelihood`."""
-        return np.exp(self.log_likelihood(features, tags))
+        logs = self.log_likelihood(features, tags)
+        return reported(np.asarray(np.exp(logs)), logs.report)
 
     def sample_posterior(self, features: Any, count: int = 1, *, seed: Any = None) -> Any:
         """Draw whole paths of tags, as positions of shape (count, steps). A batch gives a list."""

@@ -9,8 +9,9 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, starts_of
 from sumprod.chains.products import by_rows
-from sumprod.chains.readings import is_blank, is_collection, lengths_of, place_of
+from sumprod.chains.readings import lengths_of, place_of
 from sumprod.errors import EvidenceError
+from sumprod.model.holders import frame_of, is_blank, is_collection, is_frame
 from sumprod.runtime import kernel
 
 _LISTS = (list, tuple, set, frozenset)
@@ -112,10 +113,10 @@ def _listed(data: Any, subject: str) -> Any:
     """The items of a sequence. A table has a token in each row, whose columns are its attributes."""
     if type(data) is list:
         return data
-    if hasattr(data, "columns"):
-        import narwhals
-
-        return narwhals.from_native(data, eager_only=True).rows(named=True)
+    if is_frame(data):
+        return frame_of(data).rows(named=True)
+    if hasattr(data, "to_list"):  # The items of a Polars series of lists would be series themselves.
+        return data.to_list()
     if isinstance(data, np.ndarray) and data.ndim == 2 and data.dtype.kind in "biuf":
         return [dict(enumerate(row)) for row in data.tolist()]
     if type(data).__name__ == "ItemSequence":
@@ -128,6 +129,8 @@ def _listed(data: Any, subject: str) -> Any:
 def _depth(features: list[Any]) -> bool | None:
     """Whether a list holds sequences rather than tokens, or None if it has only empty lists."""
     for item in features:
+        if is_frame(item):
+            return True
         if isinstance(item, Mapping) or not is_collection(item):
             return False
         if not isinstance(item, _LISTS):

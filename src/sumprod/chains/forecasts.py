@@ -7,10 +7,10 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats, exp, frozen, log_sum
 from sumprod.chains.emissions import Categorical, Emissions
-from sumprod.chains.readings import as_array, is_blank, is_collection
-from sumprod.chains.results import Outline, StateProbabilities
+from sumprod.chains.readings import BATCH_RULE, by_name
+from sumprod.chains.results import Online, Outline, StateProbabilities
 from sumprod.errors import EvidenceError, ImpossibleEvidenceError, QueryError
-from sumprod.model.display import Displayed
+from sumprod.model.holders import as_array, is_blank, is_collection
 from sumprod.model.results import Report
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Forecast(StateProbabilities):
         return np.diagonal(self._covariances(), axis1=1, axis2=2).reshape(-1, *self._emissions.moments()[0].shape[1:])
 
 
-class Tracker(Displayed):
+class Tracker(Online):
     """The state at one step, given the readings so far. It cannot be changed: each method gives a new one.
 
     `update` takes a reading at this step, and `predict` moves to the next step.
@@ -78,7 +78,7 @@ class Tracker(Displayed):
     (1, [0.1, 0.9])
     """
 
-    __slots__ = ("_log_likelihood", "_logs", "_model", "_step")
+    __slots__ = ("_logs", "_model")
 
     def __init__(self, model: "HMM", logs: Floats, step: int, log_likelihood: float) -> None:
         self._model, self._logs, self._step, self._log_likelihood = model, logs, step, log_likelihood
@@ -88,11 +88,15 @@ class Tracker(Displayed):
         if is_blank(reading):
             return self
         emissions, states = self._model.emissions, len(self._logs)
+        if hasattr(reading, "to_frame") and hasattr(reading, "iloc"):  # A row of a pandas frame.
+            reading = reading.to_frame().T
+        reading = by_name(reading, self._model.columns)
         one = as_array(reading).reshape(1, -1) if is_collection(reading) else [reading]
         try:
             scores = emissions.scores(emissions.read(one, states).values, states).dense()[0]
         except EvidenceError as error:
-            raise EvidenceError(str(error).replace("at step 0", f"at step {self._step:,}")) from None
+            fault = str(error).replace("at step 0", f"at step {self._step:,}").removesuffix(f" {BATCH_RULE}")
+            raise EvidenceError(fault) from None
         if not (scores < np.inf).all():
             raise EvidenceError(f"The log-likelihoods at step {self._step:,} are {scores.tolist()}, not all below inf.")
         peak = scores.max()
@@ -102,7 +106,7 @@ class Tracker(Displayed):
             raise ImpossibleEvidenceError(f"The reading at step {self._step:,} is impossible after those before it.")
         return Tracker(self._model, logs - total, self._step, self._log_likelihood + total + float(peak))
 
-    def predict(self, transition: Any = None) -> "Tracker":
+    def predict(self, *, transition: Any = None) -> "Tracker":
         """Move to the next step, by the model's transition or by one that serves for this move alone."""
         logs = log_sum(self._logs[:, np.newaxis] + self._model.log_transition(self._step, transition), axis=0)
         return Tracker(self._model, logs, self._step + 1, self._log_likelihood)
@@ -117,19 +121,12 @@ class Tracker(Displayed):
         return frozen(exp(self._logs))
 
     @property
-    def step(self) -> int:
-        """The number of moves so far."""
-        return self._step
-
-    @property
-    def log_likelihood(self) -> float:
-        """The log probability, or density, of the readings so far."""
-        return self._log_likelihood
-
-    @property
     def report(self) -> Report:
         return FILTERED
 
     def _grid(self) -> tuple[str, Sequence[str], Iterable[Sequence[object]]]:
-        heading = f"step {self._step:,}, log likelihood {self._log_likelihood:.6g}"
-        return heading, ["state", "probability"], zip(self._model.states, self.probabilities.tolist(), strict=True)
+        return (
+            self._heading(),
+            ["state", "probability"],
+            zip(self._model.states, self.probabilities.tolist(), strict=True),
+        )

@@ -1,6 +1,7 @@
 """The hidden Markov model."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,13 @@ from sumprod.chains.drawing import draw_paths
 from sumprod.chains.emissions import Emissions
 from sumprod.chains.forecasts import FILTERED, Forecast, Tracker
 from sumprod.chains.potentials import Chains, Links
+from sumprod.chains.readings import by_name
 from sumprod.chains.results import Outline, Path, Simulation, StateProbabilities
 from sumprod.errors import ModelError, QueryError
 from sumprod.model import options
 from sumprod.model.fitting import FitReport
 from sumprod.model.graphs import FactorGraph
+from sumprod.model.holders import labels_of
 from sumprod.model.states import States, StatesLike, as_states
 
 _SQUARE = "(states, states) or (moves, states, states)"
@@ -37,6 +40,8 @@ class HMM:
         One of `sp.emissions`, whose rows are the states.
     states
         Their names, or their count. With only this and a kind of emissions, the model is one for `sp.learn.fit`.
+    columns
+        The names of a reading's values, by which the columns of frames are matched. Fitting to a frame sets them.
 
     Examples
     --------
@@ -56,6 +61,7 @@ class HMM:
         emissions: Emissions | type[Emissions] | None = None,
         *,
         states: StatesLike | None = None,
+        columns: Iterable[str] | None = None,
         fit_report: FitReport | None = None,
     ) -> None:
         if isinstance(emissions, type) and issubclass(emissions, Emissions):
@@ -70,6 +76,9 @@ class HMM:
         )
         self._transition: Any = None if transition is None else _checked_transition(transition, (2, 3))
         self._emissions, self._fit_report = emissions, fit_report
+        self._columns = None if columns is None else list(map(str, columns))
+        if self._columns is not None and emissions.width not in (None, len(self._columns)):
+            raise ModelError(f"There are {len(self._columns):,} columns, but a reading has {emissions.width:,} values.")
         named = None if states is None else as_states(states, "states")
         given = {
             "states": named and named.count,
@@ -82,6 +91,8 @@ class HMM:
             found = ", ".join(f"{name} has {count:,}" for name, count in counts.items())
             raise ModelError(f"The numbers of states differ: {found}." if counts else "Give states=, a count or names.")
         self._states = named or as_states(max(counts.values()), "states")
+        axes = {"initial": labels_of(initial), "transition": labels_of(transition), "emissions": emissions.row_labels}
+        parameters.check_labels(self._states, "state", axes)
 
     @property
     def initial(self) -> Floats:
@@ -104,6 +115,11 @@ class HMM:
     def state_names(self) -> States:
         """The states as they were declared, to give to another model."""
         return self._states
+
+    @property
+    def columns(self) -> list[str] | None:
+        """The names of a reading's values, if it has any."""
+        return self._columns and self._columns.copy()
 
     @property
     def fit_report(self) -> FitReport | None:
@@ -198,7 +214,7 @@ class HMM:
 
     def _read(self, readings: Any) -> tuple[Chains, Outline]:
         links = self._links
-        values, starts, batched = self._emissions.read(readings, links.states)
+        values, starts, batched = self._emissions.read(by_name(readings, self._columns), links.states)
         chains = Chains(self._emissions.scores(values, links.states), links, starts)
         return chains, Outline(self._states, starts, batched)
 
@@ -215,7 +231,7 @@ class HMM:
         return np.einsum("si,sij->sj", probabilities, self._transition[steps])
 
     def __reduce__(self) -> Any:
-        build = functools.partial(type(self), states=self._states, fit_report=self._fit_report)
+        build = functools.partial(type(self), states=self._states, columns=self._columns, fit_report=self._fit_report)
         return build, (self._initial, self._transition, self._emissions)
 
     def __repr__(self) -> str:

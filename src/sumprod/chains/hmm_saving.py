@@ -34,7 +34,10 @@ def pack(model: HMM, packer: Packer) -> Record:
         return pack_names(value) if isinstance(value, States) else value
 
     record = present(
-        states=packed(model.state_names), initial=packed(model.initial), transition=packed(model.transition)
+        states=packed(model.state_names),
+        initial=packed(model.initial),
+        transition=packed(model.transition),
+        columns=model.columns,
     )
     emissions = present(**{name: packed(value) for name, value in model.emissions.arguments().items()})
     return record | {"emissions": {"kind": kind.__name__} | emissions}
@@ -56,7 +59,10 @@ def unpack(model_type: type[HMM], manifest: Record, unpacker: Unpacker) -> HMM:
     if kind is Categorical and "symbols" in record:
         arguments["symbols"] = unpack_names(record, "symbols")
     states = unpack_names(manifest, "states")
-    return model_type(**arrays(manifest, ("initial", "transition")), emissions=kind(**arguments), states=states)
+    columns = each_of(manifest, "columns", str) if "columns" in manifest else None
+    return model_type(
+        **arrays(manifest, ("initial", "transition")), emissions=kind(**arguments), states=states, columns=columns
+    )
 
 
 def pack_names(names: States) -> Record:

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sumprod.algebra.arrays import Ints, starts_of
-from sumprod.chains.readings import as_array, is_batch, is_blank, is_collection, lengths_of, place_of
+from sumprod.chains.readings import BATCH_RULE, is_batch, lengths_of, place_of
 from sumprod.errors import EvidenceError, UnknownNameError, listing
+from sumprod.model.holders import as_array, is_blank, is_collection
 from sumprod.model.states import CountedStates, Intervals, States, counted
 
 # Whole numbers up to this are taken as positions in a table of symbols. Larger ones are names.
@@ -43,10 +44,7 @@ def _column(data: Any, noun: str) -> NDArray[Any]:
     if values.ndim == 0:
         raise EvidenceError(f"A sequence must be an array, a list or a series of {noun}s, not {data!r:.60}.")
     if values.shape[1:] not in ((), (1,)):
-        raise EvidenceError(
-            f"A sequence has one {noun} at each step, but this has shape {values.shape}. "
-            "An array is one sequence, and a list of arrays is a batch."
-        )
+        raise EvidenceError(f"A sequence has one {noun} at each step, but this has shape {values.shape}. {BATCH_RULE}")
     return values.reshape(-1)
 
 
@@ -79,8 +77,8 @@ def positions_of(labels: Labels, names: States, noun: str) -> Ints:
     return np.fromiter(map(found.__getitem__, items), np.int64, len(items))
 
 
-def names_in(labels: Labels, noun: str) -> States:
-    """The names that labels use, in order. Small whole numbers stand for all of those from 0 to the largest."""
+def names_in(labels: Labels, noun: str, *, fills_gaps: bool = False) -> States:
+    """The names that labels use, in order. `fills_gaps` lets small whole numbers stand for all up to the largest."""
     values = np.unique(labels.values) if labels.values.dtype.kind in "iuf" else labels.values
     items = [item for item in _distinct(_items(values), labels, noun) if not is_blank(item)]
     if not items:
@@ -89,9 +87,8 @@ def names_in(labels: Labels, noun: str) -> States:
         if not all(float(item).is_integer() for item in items):
             return States(map(str, sorted(items)))
         numbers = sorted(map(int, items))
-        return (
-            counted(numbers[-1] + 1) if numbers[0] >= 0 and numbers[-1] < _MOST_COUNTED else States(map(str, numbers))
-        )
+        is_counted = numbers[0] >= 0 and numbers[-1] < (_MOST_COUNTED if fills_gaps else len(numbers))
+        return counted(numbers[-1] + 1) if is_counted else States(map(str, numbers))
     return States(sorted(set(map(str, items))))
 
 

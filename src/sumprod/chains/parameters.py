@@ -1,6 +1,6 @@
 """Checks on the arrays that the models of chains are made from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from sumprod.algebra.arrays import Floats, frozen
 from sumprod.errors import ModelError
 from sumprod.factors.tables import check_potentials, real_array, rescale_rows
+from sumprod.model.holders import check_order
+from sumprod.model.states import States
 
 
 def shaped(given: Any, name: str, axes: tuple[int, ...], expected: str) -> Floats:
@@ -30,6 +32,15 @@ def distributions(given: Any, name: str, axes: tuple[int, ...], expected: str) -
 
     lengths = np.full(values.size // values.shape[-1], values.shape[-1])
     return frozen(rescale_rows(values.ravel(), lengths, describe).reshape(values.shape))
+
+
+def check_labels(states: States, noun: str, axes: Mapping[str, Sequence[list[str]]]) -> None:
+    """Refuse axes over states whose labels are those of the states, or of another such axis, in another order."""
+    labelled = [(name, labels) for name, each in axes.items() for labels in each if labels]
+    for number, (name, labels) in enumerate(labelled):
+        check_order(labels, states.names, f"The {noun}s of {name}", f"the model's {noun}s")
+        for other, earlier in labelled[:number]:
+            check_order(labels, earlier, f"The {noun}s of {name}", "its rows" if other == name else f"those of {other}")
 
 
 def check_entries(values: Floats, name: str, is_allowed: Callable[[Floats], Any], allowed: str) -> None:

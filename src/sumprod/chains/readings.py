@@ -10,7 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, starts_of
-from sumprod.errors import EvidenceError
+from sumprod.errors import EvidenceError, listing
+from sumprod.model.holders import as_array, is_blank, is_collection, is_frame, labels_of
+
+BATCH_RULE = "An array is one sequence with a row for each step, and a list of arrays is a batch."
 
 
 class Sequences(NamedTuple):
@@ -25,7 +28,8 @@ def numeric_sequences(data: Any, width: int | None = None) -> Sequences:
     """Read one sequence of numbers or vectors, or a batch of them.
 
     A list of lists is a batch, unless `width` is above 1 and the inner lists hold that many numbers each: then
-    they are the steps of one sequence. A list of arrays is always a batch.
+    they are the steps of one sequence. Lists that could be either are refused. A list of arrays is always a batch, and
+    the columns of its frames are matched by name.
 
     Parameters
     ----------
@@ -51,7 +55,8 @@ def numeric_sequences(data: Any, width: int | None = None) -> Sequences:
 def gathered(data: Any, width: int | None) -> Sequences:
     """`numeric_sequences`, with infinities let through."""
     if is_batch(data, width):
-        parts = [_numbers(part, index) for index, part in enumerate(data)]
+        check_unambiguous(data, width)
+        parts = [_numbers(part, index) for index, part in enumerate(by_name(data, columns_of(data)))]
         if width is None:
             width = next((_steps(part, None, index).shape[1] for index, part in enumerate(parts) if len(part)), 1)
         parts = [_steps(part, width, index) for index, part in enumerate(parts)]
@@ -75,37 +80,6 @@ def place_of(row: int, starts: Ints, batched: bool) -> str:
     return _place(row - int(starts[sequence]), sequence if batched else None)
 
 
-def is_collection(item: Any) -> bool:
-    """Whether something holds readings, rather than being a number, a name or a blank."""
-    return hasattr(item, "__len__") and not isinstance(item, str | bytes) and getattr(item, "ndim", 1) > 0
-
-
-def is_blank(item: Any) -> bool:
-    """Whether a single value stands for a missing reading."""
-    if isinstance(item, float | np.floating):
-        return math.isnan(item)
-    return item is None or item is np.ma.masked or type(item).__name__ in ("NAType", "NaTType")
-
-
-def as_array(data: Any) -> Any:
-    """The values of an array, a list, a frame or a series, of whatever type they have. Masked ones become blanks."""
-    if isinstance(data, np.ndarray):
-        if type(data) is np.ndarray or not np.ma.isMaskedArray(data):
-            return np.asarray(data)
-        blank: Any = np.nan if data.dtype.kind in "biuf" else None
-        return np.where(np.ma.getmaskarray(data), blank, np.ma.getdata(data))
-    if hasattr(data, "column_names"):  # An Arrow table has no array of its own when its columns differ in type.
-        return np.column_stack([np.asarray(column) for column in data.columns])
-    if isinstance(data, list | tuple):
-        try:
-            array = np.asarray(data)
-        except ValueError:
-            return np.fromiter(data, dtype=object, count=len(data))
-        # Among strings, NumPy would turn NaN into "nan".
-        return np.array(data, dtype=object) if array.dtype.kind in "US" else array
-    return np.asarray(data)
-
-
 def _place(step: int, sequence: int | None) -> str:
     return f"step {step:,}" if sequence is None else f"step {step:,} of sequence {sequence:,}"
 
@@ -115,10 +89,51 @@ def is_batch(data: Any, width: int | None) -> bool:
     if not isinstance(data, list | tuple):
         return False
     first = next((item for item in data if not is_blank(item)), None)
+    if is_frame(first):
+        return True
     if not is_collection(first):
         return False
     is_row = isinstance(first, list | tuple) and len(first) == width and not any(map(is_collection, first))
     return width == 1 or not is_row
+
+
+def is_table(data: Any, width: int | None) -> bool:
+    """Whether this is a list of plain lists that each hold `width` values or, if that is None, equally many."""
+    if not isinstance(data, list | tuple) or not data or not isinstance(data[0], list | tuple) or not data[0]:
+        return False
+    width = width or len(data[0])
+    is_even = all(row is None or (isinstance(row, list | tuple) and len(row) == width) for row in data)
+    return is_even and not any(map(is_collection, data[0]))
+
+
+def check_unambiguous(data: Any, width: int | None) -> None:
+    """Refuse a batch that could as well be the rows of one sequence."""
+    if is_table(data, width) and len(data) > 1:
+        raise EvidenceError(
+            f"These {len(data):,} lists of length {len(data[0]):,} could be the steps of one sequence, or a batch. "
+            "For one sequence give np.array(data), and for a batch give [np.array(each) for each in data]."
+        )
+
+
+def columns_of(data: Any) -> list[str] | None:
+    """The names of the columns of a frame, or of the first in a batch. A lone column has no order to keep."""
+    if isinstance(data, list | tuple):
+        data = next(filter(is_frame, data), None) if is_batch(data, 1) else None
+    return names if is_frame(data) and len(names := labels_of(data)[1]) > 1 else None
+
+
+def by_name(data: Any, columns: list[str] | None) -> Any:
+    """Put the columns of a frame, or of those in a batch, in a given order. Wholly other names keep their own."""
+    if columns is None:
+        return data
+    if isinstance(data, list | tuple):
+        return [by_name(part, columns) if is_frame(part) else part for part in data] if is_batch(data, 1) else data
+    names = labels_of(data)[1] if is_frame(data) else columns
+    if names == columns or not set(names) & set(columns):
+        return data
+    if sorted(names) != sorted(columns) or len(set(names)) < len(names):
+        raise EvidenceError(f"The readings have the columns {listing(names)}, and should have {listing(columns)}.")
+    return as_array(data)[:, [names.index(name) for name in columns]]
 
 
 def _numbers(data: Any, sequence: int | None) -> Floats:
@@ -174,5 +189,5 @@ def _steps(values: Floats, width: int | None, sequence: int | None) -> Floats:
         return np.full((len(values), width), np.nan)
     raise EvidenceError(
         f"The reading at {_place(0, sequence)} has {found} value{'s' * (found != 1)}, and should have {width}. "
-        "An array is one sequence with a row for each step, and a list of arrays is a batch."
+        f"{BATCH_RULE}"
     )

@@ -6,7 +6,7 @@ are equally long, and otherwise a list. Indexing a batch's result gives that of 
 
 import copy
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -40,6 +40,17 @@ def by_sequence(values: NDArray[Any], starts: Ints, batched: bool) -> Any:
     return [values[first:stop] for first, stop in itertools.pairwise(starts.tolist())]
 
 
+def picked(pick: Callable[[int], Any], count: int, key: Any) -> Any:
+    """One result of a batch or, for a slice, a list of them."""
+    try:
+        chosen = range(count)[key]
+    except IndexError:
+        raise IndexError(f"There is no sequence {key} in a batch of {count:,}.") from None
+    except TypeError:
+        raise QueryError(f"A batch is indexed by a position or a slice, not by {key!r:.60}.") from None
+    return [pick(member) for member in chosen] if isinstance(chosen, range) else pick(chosen)
+
+
 class _ByStep(Displayed):
     """Arrays with a row for each step, and numbers for each sequence."""
 
@@ -58,10 +69,12 @@ class _ByStep(Displayed):
         starts = self._outline.starts
         return len(starts) - 1 if self._outline.batched else int(starts[-1])
 
-    def __getitem__(self, sequence: int) -> Self:
+    def __getitem__(self, key: Any) -> Any:
         if not self._outline.batched:
             raise QueryError("Only the result of a batch can be indexed. This is that of one sequence.")
-        sequence = range(len(self))[sequence]
+        return picked(self._one, len(self), key)
+
+    def _one(self, sequence: int) -> Self:
         first, stop = self._outline.starts[sequence : sequence + 2]
         one = copy.copy(self)
         one._outline, one._cut = Outline(self._outline.states, np.array([0, stop - first]), False), {}
@@ -98,7 +111,7 @@ class _ByStep(Displayed):
     def _grid(self) -> tuple[str, Sequence[str], Iterable[Sequence[object]]]:
         columns = dict(itertools.islice(self._columns(slice(100)).items(), _MOST_SHOWN))
         totals = [f"{name.replace('_', ' ')} {values.sum():.6g}" for name, values in self._numbers.items()]
-        size = f"{len(self):,} {'sequences' if self._outline.batched else 'steps'}"
+        size = f"{len(self):,} {'sequence' if self._outline.batched else 'step'}{'s' * (len(self) != 1)}"
         rows = zip(*(np.asarray(values).tolist() for values in columns.values()), strict=True)
         return ", ".join([f"{self._report.method}: {size}", *totals]), list(columns), rows
 
@@ -204,9 +217,30 @@ class Tagging(Path):
         return {"tag": self._names(rows)}
 
 
-class Simulation(NamedTuple):
-    """Draws from an HMM, with a first axis over sequences if a count was given."""
+class Online(Displayed):
+    """What every model knows while it takes one reading at a time."""
 
-    states: Ints
+    __slots__ = ("_log_likelihood", "_step")
+    _log_likelihood: float
+    _step: int
+
+    @property
+    def step(self) -> int:
+        """The number of moves so far."""
+        return self._step
+
+    @property
+    def log_likelihood(self) -> float:
+        """The log probability, or density, of the readings so far."""
+        return self._log_likelihood
+
+    def _heading(self) -> str:
+        return f"step {self._step:,}, log likelihood {self._log_likelihood:.6g}"
+
+
+class Simulation(NamedTuple):
+    """Draws from a model, with a row for each step, after an axis over sequences if a count was given."""
+
+    states: Any
     readings: Any
     report: Report = Report("ancestral sampling", True)

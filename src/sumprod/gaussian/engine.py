@@ -1,7 +1,7 @@
 """What the two Gaussian engines share: evidence, batches and results."""
 
 import warnings
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -92,6 +92,18 @@ class Engine:
     def sample(self, count: int, evidence: Any = None, *, seed: Any = None) -> Values:
         """Independent draws of all the variables."""
         raise QueryError(f"The method {self.method!r} cannot answer sample. Use 'exact'.")
+
+    def marginal_map(self, variables: Selection, evidence: Any = None) -> NoReturn:
+        raise QueryError("The most probable values of some Gaussian variables are their means. Use map or marginals.")
+
+    def top_k(self, count: int, evidence: Any = None) -> NoReturn:
+        raise QueryError("Real variables have no second best assignment. Use map, or sample.")
+
+    def predict(self, frame: Any, targets: Selection | None = None) -> NoReturn:
+        raise QueryError("predict is for variables with states. Use marginals(frame, targets).to_frame().")
+
+    def steps(self, evidence: Any = None) -> NoReturn:
+        raise QueryError("steps is for variables with states. Use 'bp' with max_iterations and tolerance=0.")
 
     def __repr__(self) -> str:
         return f"<{self.method!r} engine for {self._model!r}>"

@@ -10,6 +10,7 @@ from sumprod.errors import EvidenceError
 from sumprod.gaussian.results import components_of
 from sumprod.gaussian.system import System
 from sumprod.model.evidence import Evidence, Reserve
+from sumprod.model.holders import as_reals, frame_of, is_frame
 
 # Components, and their values with an axis over cases if they have one.
 _Part = tuple[Ints, Floats]
@@ -56,17 +57,16 @@ def _parts(evidence: Any, system: System) -> list[_Part]:
     if evidence is None:
         return []
     if isinstance(evidence, Evidence):
-        if evidence._weights:
+        named, observed, weighed = evidence.parts()
+        if weighed:
             raise EvidenceError("A real variable has no states to weigh. For a noisy reading, use graph.add_prior.")
         arrays = [
             _part(system, variables, values if hidden is None else np.ma.array(values, mask=hidden), seen)
-            for variables, values, hidden, seen in evidence._observations
+            for variables, values, hidden, seen in observed
         ]
-        return _parts(evidence._named, system) + arrays
-    if hasattr(evidence, "columns"):
-        import narwhals
-
-        frame = narwhals.from_native(evidence, eager_only=True)
+        return _parts(named, system) + arrays
+    if is_frame(evidence):
+        frame = frame_of(evidence)
         columns = [(str(name), frame.get_column(name)) for name in frame.columns]
         return [_part(system, name, _column(column)) for name, column in columns]
     if isinstance(evidence, Mapping) or hasattr(evidence, "items"):
@@ -95,9 +95,7 @@ def _part(system: System, variables: Any, given: Any, seen: Flags | None = None)
     components, name = components_of(system, ids), system.variables[int(ids.flat[0])]
     subject = f"The evidence on {name!r}{' and the rest' * (ids.size > 1)}"
     try:
-        if np.iscomplexobj(given):
-            raise TypeError
-        values = np.ma.filled(given.astype(float), np.nan) if np.ma.isMaskedArray(given) else np.array(given, float)
+        values = as_reals(given)
     except (TypeError, ValueError):
         raise EvidenceError(f"{subject} must be real numbers, with NaN or None for any that is missing.") from None
     try:

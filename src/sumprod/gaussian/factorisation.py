@@ -18,7 +18,7 @@ from sumprod.runtime.threads import for_each
 
 # Limits on the condition number of the precision, once its diagonal is scaled to ones. Past the first, Cholesky's
 # method keeps fewer than eight digits. Past the others, a method cannot tell the matrix from a singular one.
-_WELL_CONDITIONED, _SINGULAR_TO_CHOLESKY, _SINGULAR_TO_ROTATIONS = 1e8, 1e14, 1e26
+WELL_CONDITIONED, _SINGULAR_TO_CHOLESKY, _SINGULAR_TO_ROTATIONS = 1e8, 1e14, 1e26
 _SOLVE_WORK_AT_ONCE = 4_000_000
 
 
@@ -35,7 +35,7 @@ class Factorisation:
         precision = system.precision_among(self.components)
         diagonal, row = precision.diagonal(), self._eliminate(precision)
         if row == FINE:
-            row = self._weakest(diagonal, _WELL_CONDITIONED if system.precision is None else _SINGULAR_TO_CHOLESKY)
+            row = self._weakest(diagonal, WELL_CONDITIONED if system.precision is None else _SINGULAR_TO_CHOLESKY)
         if row != FINE and system.precision is None:
             self.solver = "rotations"
             self._triangulate(system.weights[:, self.components])

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from sumprod.algebra.arrays import Floats, Ints, frozen
 from sumprod.errors import ModelError
+from sumprod.model.holders import as_reals, check_square
 from sumprod.model.variables import Variables
 
 LOG_TWO_PI = math.log(2 * math.pi)
@@ -40,9 +41,7 @@ class Quadratic(NamedTuple):
 def numbers(values: Any, subject: str) -> Floats:
     """A copy of some finite real numbers."""
     try:
-        if np.iscomplexobj(values):
-            raise TypeError
-        array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else np.array(values, float)
+        array = as_reals(values)
     except (TypeError, ValueError):
         raise ModelError(f"{subject} must be real numbers, in an array whose rows are equally long.") from None
     if not np.isfinite(array).all():
@@ -83,6 +82,7 @@ def linear_group(
     ((name, spread),) = given.items()
     with np.errstate(over="ignore", invalid="ignore"):
         if name == "cov":
+            check_square("cov", spread)
             whitener = _whitener(numbers(spread, f"The cov of {subject}"), count, rows, subject)
             scales = whitener.diagonal(0, 1, 2)
             weights, targets = whitener @ weights, (whitener @ targets[..., np.newaxis])[..., 0]

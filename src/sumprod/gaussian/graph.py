@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from sumprod.algebra.arrays import Flags, Ints
 from sumprod.errors import ModelError, TooLargeError
 from sumprod.gaussian.factors import LinearGroup, Quadratic, linear_group, numbers, quadratic
+from sumprod.model.holders import as_array, check_order, check_square, frame_of, is_frame, labels_of
 from sumprod.model.variables import Selection, Variables
 
 # A vector's covariance is held whole, and this one takes 3.2 GB.
@@ -84,10 +85,11 @@ class GaussianGraph:
         [2.0, 1.0]
         """
         graph = cls()
-        if hasattr(precision, "columns"):
-            import narwhals
-
-            frame = narwhals.from_native(precision, eager_only=True)
+        if is_frame(precision):
+            check_square("the precision", precision)
+            frame = frame_of(precision)
+            if names is not None:
+                check_order(labels_of(precision)[1], list(map(str, names)), "The precision's columns", "the names")
             precision, names = frame.to_numpy(), frame.columns if names is None and size is None else names
         if names is not None and size is None and hasattr(information, "reindex"):
             series: Any = information
@@ -134,6 +136,11 @@ class GaussianGraph:
         if not ids.size:
             return
         first = int(ids.flat[0])
+        for name, given in {"mean": mean, "sd": sd, "variance": variance, "precision": precision}.items():
+            # Numbers as labels are the row numbers of some table, and only text would name variables.
+            if ids.ndim == 1 and hasattr(given, "iloc") and given.index.inferred_type == "string":  # type: ignore[union-attr]
+                names = [self.variables[variable] for variable in ids.tolist()]
+                check_order(labels_of(given)[0], names, f"The entries of {name}", "the variables")
         own = (self.variables.count_of(first),) * self._is_vector[first]
         spreads = {"sd": sd, "variance": variance, "precision": precision, "cov": cov}
         for name, spread in spreads.items():
@@ -198,7 +205,7 @@ class GaussianGraph:
         >>> sp.infer(graph).marginals()[walk].variance.round(6).tolist()
         [1.0, 2.0, 3.0, 4.0]
         """
-        ids = self.variables.select(np.asarray(scopes) if hasattr(scopes, "columns") else scopes)
+        ids = self.variables.select(as_array(scopes) if is_frame(scopes) else scopes)
         if ids.shape[:1] == (0,):
             return
         if ids.ndim != 2 or not ids.size:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.algebra.arrays import Flags, Floats, Ints, runs
+from sumprod.errors import ModelError
 from sumprod.gaussian.couplings import Network, network_of
 from sumprod.gaussian.engine import Engine, Solution, checked_order
-from sumprod.gaussian.factorisation import probe_of
+from sumprod.gaussian.factorisation import WELL_CONDITIONED, probe_of
 from sumprod.gaussian.graph import GaussianGraph
 from sumprod.gaussian.messages import Gaussians, Scratch, moments, sweep
 from sumprod.gaussian.passes import FINE
@@ -109,7 +110,7 @@ class GaussianPropagationEngine(Engine):
         assert chosen is not None
         (means, covariances, log_determinant), converged = chosen.best, chosen.residual <= self._tolerance
         points[:, components] = means[:, :-1].T
-        exact = network.is_forest and converged
+        exact = network.is_forest and converged and _stiffness(network, covariances) <= WELL_CONDITIONED
         report = Report("bp", exact, converged, iterations, solver=solver, residual=chosen.residual)
         return Solution(components, covariances[_upper(network)] if with_covariances else None, log_determinant, report)
 
@@ -139,7 +140,7 @@ class GaussianPropagationEngine(Engine):
                 run = sweep.sized(work[-1] / len(parts) if len(work) else 0)
                 fault, change = run(layout, part, 1 - damping, old, messages, beliefs, scratch)
                 if fault != FINE and network.is_forest:
-                    raise self._system.not_positive_definite(int(components[layout.starts[fault]]))
+                    raise self._unsound(int(components[layout.starts[fault]]))
                 is_sound, residual = is_sound and fault == FINE, max(residual, float(change))
             is_sound = is_sound and np.abs(beliefs.informations).max(initial=0) <= runaway
             if is_sound and (residual <= least or not self._tolerance):
@@ -156,7 +157,7 @@ class GaussianPropagationEngine(Engine):
         log_determinants = np.empty(len(layout.starts) - 1)
         fault = moments.sized(50 * len(beliefs.precisions))(layout, beliefs, means, log_determinants)
         if fault != FINE and (joints is None or network.is_forest):
-            raise self._system.not_positive_definite(int(components[fault]))
+            raise self._unsound(int(components[fault]))
         if fault != FINE:
             return None
         bethe = 0.0 if joints is None else joints - log_determinants[layout.variables].sum()
@@ -168,17 +169,32 @@ class GaussianPropagationEngine(Engine):
         if found is not None:
             direction, diagonal = found.means[:, -1], network.layout.diagonal
             if direction @ (network.precision @ direction) < _FLAT * (direction**2 @ diagonal):
-                raise self._system.not_positive_definite(int(components[(direction**2 * diagonal).argmax()]))
+                raise self._unsound(int(components[(direction**2 * diagonal).argmax()]))
+
+    def _unsound(self, component: int) -> ModelError:
+        error = self._system.not_positive_definite(component)
+        if self._system.precision is not None:
+            return error
+        return ModelError(f"{error} Or tight factors hide loose ones in rounding, in which case 'exact' can answer.")
+
+
+def _stiffness(network: Network, covariances: Floats) -> float:
+    """The largest ratio of a marginal variance to a conditional one. Messages lose that factor in precision."""
+    return float((covariances[_diagonal(network)] * network.layout.diagonal).max(initial=0))
 
 
 def _copy(gaussians: Gaussians) -> Gaussians:
     return Gaussians(gaussians.precisions.copy(), gaussians.informations.copy())
 
 
-def _upper(network: Network) -> Ints:
-    """The places of the variables' upper triangles among their matrices."""
+def _diagonal(network: Network) -> Ints:
+    """The places of the variables' diagonals among their matrices."""
     layout = network.layout
     sizes = np.diff(layout.starts)
     within = np.arange(layout.starts[-1]) - layout.starts[:-1].repeat(sizes)
-    diagonal = layout.block_starts[:-1].repeat(sizes) + within * (sizes.repeat(sizes) + 1)
-    return runs(diagonal, np.diff(triangle_starts(sizes)))
+    return layout.block_starts[:-1].repeat(sizes) + within * (sizes.repeat(sizes) + 1)
+
+
+def _upper(network: Network) -> Ints:
+    """The same of their upper triangles."""
+    return runs(_diagonal(network), np.diff(triangle_starts(np.diff(network.layout.starts))))

@@ -12,6 +12,7 @@ from sumprod.chains.emissions.base import Emissions, Settings
 from sumprod.chains.hmm import HMM
 from sumprod.chains.labels import check_aligned, label_sequences, positions_of
 from sumprod.chains.potentials import Chains, Links
+from sumprod.chains.readings import by_name, columns_of
 from sumprod.errors import EvidenceError, ModelError
 from sumprod.learn.climbing import Climb, ascend, warn_unless_converged
 from sumprod.model import options
@@ -69,7 +70,8 @@ def fit(
     if min_variance is not None:
         min_variance = options.number("min_variance", min_variance, math.ulp(0), 1e300, "above 0")
     settings = Settings(options.number("pseudocount", pseudocount, 0, 1e300, "from 0 up"), min_variance)
-    problem = _Problem(hmm, data, states, _fixed_parts(hmm, fixed), settings)
+    columns = hmm.columns or columns_of(data)
+    problem = _Problem(hmm, by_name(data, columns), states, _fixed_parts(hmm, fixed), settings)
     if restarts is None:
         restarts = 1 if hmm.emissions.is_complete or problem.is_labelled else _RESTARTS
     streams = options.generator(seed).spawn(options.count("restarts", restarts, 1))
@@ -79,7 +81,7 @@ def fit(
     report = FitReport("Baum-Welch", climb.converged, climb.history, total, problem.parameters(start), problem.steps)
     is_anonymous = hmm.initial is hmm.transition is states is None and isinstance(hmm.state_names, CountedStates)
     point = _sorted(climb.point) if is_anonymous and not hmm.emissions.is_complete else climb.point
-    return HMM(*point, states=hmm.state_names, fit_report=report)
+    return HMM(*point, states=hmm.state_names, columns=columns, fit_report=report)
 
 
 def log_likelihood(hmm: HMM, data: Any) -> Any:
@@ -193,7 +195,7 @@ class _Problem:
     def parameters(self, start: Point) -> int:
         """The number that were free. It is counted at the start, since fitting can make new zeros."""
         tables = sum(parameters.free_entries(getattr(start, part)) for part in self._free_tables())
-        return tables + (0 if "emissions" in self.fixed else start.emissions.parameters)
+        return tables + (0 if "emissions" in self.fixed else start.emissions.free_parameters(self.values))
 
     def _free_tables(self) -> list[str]:
         return [part for part in _PARTS[:2] if part not in self.fixed]

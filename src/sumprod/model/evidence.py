@@ -109,6 +109,10 @@ class Evidence:
         self._weights.append((_snapshot(variables, ordered=logs.ndim > 1), logs, hidden))
         return self
 
+    def parts(self) -> tuple[Mapping[Any, Any], Sequence[Any], Sequence[Any]]:
+        """For engines: the named findings, and the arguments of each call of `observe` and of `weigh`."""
+        return self._named, self._observations, self._weights
+
     def __repr__(self) -> str:
         arrays = len(self._observations) + len(self._weights)
         return f"Evidence({self._named!r})" + (f" and {arrays} in arrays" if arrays else "")

@@ -42,7 +42,7 @@ def test_a_ragged_batch_equals_its_series_one_by_one(method, random):
         assert np.allclose(batch.interval()[0][member], alone.interval()[0])
         assert batch.log_likelihood[member] == pytest.approx(alone.log_likelihood)
     assert np.allclose(sp.learn.log_likelihood(model, y, controls=controls), batch.log_likelihood)
-    rows = batch.to_frame().query("series == 83 and component == 1")
+    rows = batch.to_frame().query("sequence == 83 and component == 1")
     assert np.array_equal(rows[["step", "mean"]], list(enumerate(batch[83].mean[:, 1])))
     assert np.array_equal(pickle.loads(pickle.dumps(batch))[3].mean, batch[3].mean)
 

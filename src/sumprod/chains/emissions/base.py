@@ -1,7 +1,7 @@
 """What an HMM asks of its emissions, and the kinds whose numbers come from the user."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +52,8 @@ class Emissions:
     is_complete = True
     # Whether fitting had to hold a variance at its floor.
     collapsed = False
+    # The labels of the rows of each parameter that came with some.
+    row_labels: Sequence[list[str]] = ()
 
     def log_likelihoods(self, readings: Floats) -> Floats:
         """The log-likelihood of each reading in each state: (steps, width) to (steps, states).
@@ -105,6 +107,10 @@ class Emissions:
         if not isinstance(better, Emissions):
             raise ModelError(f"{type(self).__name__}.refit must return new emissions, not {better!r:.60}.")
         return better
+
+    def free_parameters(self, values: Any) -> int:
+        """How many of `parameters` these readings bear on."""
+        return self.parameters
 
     def log_prior(self, settings: Settings) -> float:
         return 0.0

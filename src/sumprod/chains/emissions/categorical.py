@@ -12,7 +12,9 @@ from sumprod.chains.emissions.base import BuiltIn, Settings
 from sumprod.chains.labels import Labels, label_sequences, names_in, positions_of
 from sumprod.chains.potentials import Scores
 from sumprod.chains.products import Size, by_rows, count_of, size_for
+from sumprod.chains.readings import check_unambiguous
 from sumprod.errors import ModelError
+from sumprod.model.holders import check_order, labels_of
 from sumprod.model.states import CountedStates, StatesLike, as_states
 from sumprod.runtime import kernel
 
@@ -46,6 +48,9 @@ class Categorical(BuiltIn):
         self._symbols = self._symbols or as_states(count, "symbols")
         if self._symbols.count != count:
             raise ModelError(f"There are {self._symbols.count:,} symbols, but probabilities has {count:,} columns.")
+        if labels := labels_of(probabilities):
+            self.row_labels = labels[:1]
+            check_order(labels[1], self._symbols.names, "The columns of probabilities", "the symbols")
         self._hold(table)
 
     def _hold(self, table: Floats) -> "Categorical":
@@ -76,6 +81,7 @@ class Categorical(BuiltIn):
         return np.array(self._symbols.names, dtype=object)[drawn]
 
     def read(self, data: Any, states: int) -> Labels:
+        check_unambiguous(data, 1)
         labels = label_sequences(data, "symbol")
         return Labels(positions_of(labels, self._symbols, "symbol"), labels.starts, labels.batched)
 
@@ -83,7 +89,14 @@ class Categorical(BuiltIn):
         return self._scores.at(values)
 
     def for_data(self, data: Any) -> "Categorical":
-        return self if self._symbols else Categorical(symbols=names_in(label_sequences(data, "symbol"), "symbol"))
+        if self._symbols:
+            return self
+        return Categorical(symbols=names_in(label_sequences(data, "symbol"), "symbol", fills_gaps=True))
+
+    def free_parameters(self, values: Ints) -> int:
+        # The data has no say in how the states share out a symbol that never occurs.
+        occurs = np.bincount(values, minlength=self._symbols.count + 1)[:-1] > 0
+        return max(parameters.free_entries(self._probabilities[:, occurs]), 0) if occurs.any() else 0
 
     def guess(self, values: Ints, labels: Ints | None, states: int, generator: np.random.Generator) -> "Categorical":
         count = self._symbols.count

@@ -13,6 +13,7 @@ from sumprod.chains.emissions.statistics import LEAST_WEIGHT, rough_clusters, we
 from sumprod.chains.potentials import Scores
 from sumprod.errors import ModelError
 from sumprod.factors.tables import real_array
+from sumprod.model.holders import labels_of
 
 # A collapsing variance is held at this share of the data's, and a collapsing correlation at this eigenvalue.
 _LEAST_SHARE, _LEAST_EIGENVALUE = 1e-16, 1e-12
@@ -61,6 +62,7 @@ class Gaussian(BuiltIn):
             return
         self._mean = parameters.shaped(mean, "mean", (1, 2), "(states,) or (states, width)")
         parameters.check_entries(self._mean, "mean", np.isfinite, "finite")
+        self.row_labels = [rows for each in (mean, sd, variance) for rows in labels_of(each)[:1]]
         self._centres = self._mean.reshape(len(self._mean), -1)
         self.state_count, self.width = states, width = self._centres.shape
         if cov is None:

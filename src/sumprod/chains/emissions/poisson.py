@@ -13,6 +13,7 @@ from sumprod.chains.emissions.statistics import LEAST_WEIGHT, rough_clusters, we
 from sumprod.chains.potentials import Scores
 from sumprod.chains.readings import Sequences, numeric_sequences, place_of
 from sumprod.errors import EvidenceError
+from sumprod.model.holders import labels_of
 
 
 class Poisson(BuiltIn):
@@ -37,7 +38,7 @@ class Poisson(BuiltIn):
         if rates is not None:
             self._rates = parameters.shaped(rates, "rates", (1, 2), "(states,) or (states, width)")
             parameters.check_entries(self._rates, "rates", lambda values: values >= 0, "finite and not negative")
-            self._table = self._rates.reshape(len(self._rates), -1)
+            self._table, self.row_labels = self._rates.reshape(len(self._rates), -1), labels_of(rates)[:1]
             (self.state_count, self.width), self.parameters = self._table.shape, self._table.size
 
     @property

@@ -11,14 +11,14 @@ from sumprod.chains.kalman.covariances import SMOOTH
 from sumprod.chains.kalman.matrices import System
 from sumprod.chains.kalman.means import LANES
 from sumprod.chains.kalman.passage import NO_ROWS, Passage, form_for
+from sumprod.chains.passes import check_fits
 from sumprod.chains.readings import place_of
-from sumprod.errors import ImpossibleEvidenceError, TooLargeError
-from sumprod.runtime.memory import describe_bytes, usable_memory
+from sumprod.errors import ImpossibleEvidenceError
 from sumprod.runtime.threads import for_each
 
 # Nanoseconds of work that repay waking a thread.
 _LEAST_SHARED_WORK = 200_000
-# A reading with no variance must match to this share of the readings' size.
+# A reading with no variance must match to this share of the size of the readings so far.
 MATCH = 1e-8
 
 
@@ -39,14 +39,6 @@ class Swept(NamedTuple):
     log_likelihoods: Floats
     groups: list[Ints]  # The series that share each passage.
     found: list[Any]  # What `visit` gave for each.
-
-
-def check_room(cells: float, subject: str) -> None:
-    if 8 * cells > usable_memory() / 2:
-        raise TooLargeError(
-            f"{subject} would take {describe_bytes(8 * cells)}, and the limit is half of the memory, "
-            f"{describe_bytes(usable_memory() / 2)}. Ask for fewer steps or series at once."
-        )
 
 
 def _groups(seen: Flags, starts: Ints) -> list[Ints]:
@@ -83,7 +75,7 @@ def sweep(
     groups, form, lengths = _groups(seen, series.starts), form_for(system, len(values)), np.diff(series.starts)
     if visit:
         distinct = sum(int(lengths[members[0]]) for members in groups)
-        check_room(states * (3 * len(values) + states * distinct), "The means and covariances")
+        check_fits((3 * len(values) + states * distinct, states), "The means and covariances")
     means = np.empty((len(values), states)) if visit else NO_ROWS
     errors = np.zeros(values.shape) if needs_errors or system.is_exact else NO_ROWS
     swept = Swept(means, errors, np.zeros(len(lengths)), groups, [None] * len(groups))
@@ -124,7 +116,11 @@ def impossible(passage: Passage, series: Series, starts: Ints, errors: Floats, r
         return np.zeros(len(starts), bool)
     rows = starts[:, None] + np.arange(len(is_fixed))
     sizes = np.abs(series.values[rows]) + (np.abs(series.shifts[rows]) if len(series.shifts) else 0)
-    scales = np.where(passage.seen, sizes, 0).max(axis=(1, 2), keepdims=True)
+    scales = np.where(passage.seen, sizes, 0).max(axis=2, keepdims=True)
+    if len(series.pushes):
+        scales[:, 1:] = np.maximum(scales[:, 1:], np.abs(series.pushes[rows[:, :-1]]).max(axis=2, keepdims=True))
+    # A large reading that comes later has no part in the rounding of an earlier one.
+    scales = np.maximum.accumulate(scales, axis=1)
     wrong = is_fixed & (np.abs(errors[rows]) > MATCH * np.maximum(scales, np.abs(passage.system.mean).max()))
     if refuse and wrong.any():
         lane, step, reading = np.argwhere(wrong)[0]

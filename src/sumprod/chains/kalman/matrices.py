@@ -6,8 +6,8 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats
 from sumprod.chains.kalman.covariances import decompose_each
-from sumprod.chains.readings import as_array
 from sumprod.errors import ModelError
+from sumprod.model.holders import as_reals, check_square
 
 # How far a matrix of correlations may be from symmetric, and its eigenvalues below zero, through rounding.
 _ROUNDING = 1e-9
@@ -29,10 +29,9 @@ class System(NamedTuple):
 def numbers(name: str, value: Any) -> Floats:
     """A copy of a user's array."""
     try:
-        array = as_array(value)
-        if array.dtype.kind == "c":
+        if value is None:
             raise TypeError
-        return np.array(array, np.float64, order="C")
+        return as_reals(value)
     except (TypeError, ValueError):
         raise ModelError(f"{name} must be an array of real numbers, not {value!r:.80}.") from None
 
@@ -54,6 +53,7 @@ def matrix(name: str, value: Any, rows: int | None, columns: int | None) -> Floa
 
 
 def _square(name: str, value: Any, size: int) -> Floats:
+    check_square(name, value)
     array = numbers(name, value)
     return np.diag(np.broadcast_to(array, size)) if array.shape in ((), (size,)) else array
 

@@ -7,16 +7,19 @@ from numpy.typing import ArrayLike
 
 from sumprod.algebra.arrays import Floats, Ints, frozen, runs
 from sumprod.chains.kalman import queries
-from sumprod.chains.kalman.batches import Series, check_room, sweep
+from sumprod.chains.kalman.batches import Series, sweep
 from sumprod.chains.kalman.covariances import FILTER, SMOOTH
 from sumprod.chains.kalman.matrices import System, applied, covariance, initial_covariance, matrix, numbers, stacked
 from sumprod.chains.kalman.online import Tracker
 from sumprod.chains.kalman.passage import NO_ROWS
-from sumprod.chains.kalman.results import FILTERED, Simulation
-from sumprod.chains.readings import numeric_sequences, place_of
+from sumprod.chains.kalman.results import FILTERED
+from sumprod.chains.passes import check_fits
+from sumprod.chains.readings import Sequences, is_table, numeric_sequences, place_of
+from sumprod.chains.results import Simulation
 from sumprod.errors import EvidenceError, ModelError, listing
 from sumprod.model import options
 from sumprod.model.fitting import FitReport
+from sumprod.model.holders import as_array, check_square
 from sumprod.model.results import Report, reported
 
 if TYPE_CHECKING:
@@ -88,6 +91,7 @@ class StateSpace:
         fit_report: FitReport | None = None,
     ) -> None:
         moves = numbers("transition", transition)
+        check_square("transition", transition)
         states = moves.shape[-1] if moves.ndim > 1 else 1
         given = {
             "transition": matrix("transition", moves, states, states),
@@ -168,8 +172,9 @@ class StateSpace:
 
     def sample(self, steps: int, count: int | None = None, *, controls: Any = None, seed: Any = None) -> Simulation:
         """Simulate `.states` and `.readings` for one series, or for `count` of them along a first axis."""
-        blanks = self._series([], controls, options.count("steps", steps, 0))
-        many = options.optional_count("count", count, 1)
+        steps, many = options.count("steps", steps, 0), options.optional_count("count", count, 1)
+        is_shared = not (many and self._takes(controls) and self._read_controls(controls, many).batched)
+        blanks = self._series(np.empty((1 if is_shared else many or 1, 0, self.observation.shape[-2])), controls, steps)
         drawn = queries.simulation(self._system, blanks, many or 1, options.generator(seed))
         return drawn if many else Simulation(drawn.states[0], drawn.readings[0])
 
@@ -196,7 +201,7 @@ class StateSpace:
         """Check readings and controls, and add `ahead` blank steps to each series."""
         values, starts, batched = numeric_sequences(readings, self.observation.shape[-2])
         if ahead:
-            check_room((len(values) + ahead * (len(starts) - 1)) * values.shape[1], f"{ahead:,} steps")
+            check_fits((len(values) + ahead * (len(starts) - 1), values.shape[1]), f"The readings of {ahead:,} steps")
             lengths, starts = np.diff(starts), starts + ahead * np.arange(len(starts))
             known, values = values, np.full((starts[-1], values.shape[1]), np.nan)
             values[runs(starts[:-1], lengths)] = known
@@ -228,13 +233,18 @@ class StateSpace:
             raise EvidenceError("There are controls, but the model has no control or feedthrough matrix.")
         return is_driven
 
-    def _controls(self, controls: Any, starts: Ints) -> Floats:
-        """A row of inputs for each row of readings."""
+    def _read_controls(self, controls: Any, series: int) -> Sequences:
         effect: Any = self.feedthrough if self.control is None else self.control
+        # Lists of one number are steps, unless there is one for each series of a batch.
+        is_rows = effect.shape[-1] == 1 and is_table(controls, 1) and (series == 1 or len(controls) != series)
         try:
-            given = numeric_sequences(controls, effect.shape[-1])
+            return numeric_sequences(as_array(controls) if is_rows else controls, effect.shape[-1])
         except EvidenceError as error:
             raise EvidenceError(f"The controls are malformed. {error}") from None
+
+    def _controls(self, controls: Any, starts: Ints) -> Floats:
+        """A row of inputs for each row of readings."""
+        given = self._read_controls(controls, len(starts) - 1)
         if np.isnan(given.values).any():
             place = place_of(int(np.isnan(given.values).any(axis=1).argmax()), given.starts, given.batched)
             raise EvidenceError(f"The control at {place} is blank. Controls must be known.")
@@ -249,7 +259,7 @@ class StateSpace:
                 f"There are {offered[member * given.batched]:,} rows of controls for {lengths[member]:,} steps"
                 f"{f' in series {member:,}' * (len(lengths) > 1)}. Each step needs one, forecast steps too."
             )
-        spare = np.concatenate([given.values, np.zeros((1, effect.shape[-1]))])
+        spare = np.concatenate([given.values, np.zeros((1, given.values.shape[1]))])
         return spare[runs(np.broadcast_to(given.starts[:-1], len(lengths)), lengths)]
 
     def __repr__(self) -> str:

@@ -16,10 +16,11 @@ from sumprod.chains.kalman.passage import CANCELLATION, NO_ROWS, empty_trace, ex
 from sumprod.chains.kalman.queries import reading_covariances
 from sumprod.chains.kalman.results import FILTERED
 from sumprod.chains.kalman.rows import form_of
-from sumprod.chains.readings import as_array, numeric_sequences
+from sumprod.chains.readings import numeric_sequences
+from sumprod.chains.results import Online
 from sumprod.errors import EvidenceError, ModelError
 from sumprod.model.continuous import Gaussian, sealed
-from sumprod.model.display import Displayed
+from sumprod.model.holders import as_array, is_blank
 from sumprod.model.results import Report
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 _FIRST_ROW = np.zeros(1, np.int64)
 
 
-class Tracker(Displayed):
+class Tracker(Online):
     """The state at one step, given the readings so far. It cannot be changed: each method gives a new one.
 
     `update` takes a reading at this step, and may be repeated for several sensors. `predict` moves to the next step.
@@ -42,7 +43,7 @@ class Tracker(Displayed):
     (1, [5.5], [1.5])
     """
 
-    __slots__ = ("_log_likelihood", "_mean", "_model", "_spread", "_step")
+    __slots__ = ("_mean", "_model", "_spread")
 
     def __init__(self, model: "StateSpace", mean: Floats, spread: Floats, step: int, log_likelihood: float) -> None:
         self._model, self._mean, self._step, self._log_likelihood = model, mean, step, log_likelihood
@@ -97,16 +98,6 @@ class Tracker(Displayed):
         return Gaussian(observations[0] @ self._mean + (0 if shift is None else shift[0]), cov=cov, report=FILTERED)
 
     @property
-    def step(self) -> int:
-        """The number of moves so far."""
-        return self._step
-
-    @property
-    def log_likelihood(self) -> float:
-        """The log density of the readings so far."""
-        return self._log_likelihood
-
-    @property
     def report(self) -> Report:
         return FILTERED
 
@@ -152,7 +143,7 @@ class Tracker(Displayed):
         return observations, self._own("observation_cov", system.observation_covs), system.is_exact
 
     def _values(self, reading: Any, readings: int) -> Floats:
-        if reading is None:
+        if is_blank(reading):
             return np.full((1, readings), np.nan)
         try:
             values = numeric_sequences(as_array(reading).reshape(1, -1), readings).values
@@ -217,8 +208,7 @@ class Tracker(Displayed):
         return Tracker(self._model, mean.ravel(), spread, self._step + first, total)
 
     def _grid(self) -> tuple[str, Sequence[str], Iterable[Sequence[object]]]:
-        heading = f"Step {self._step:,}, log-likelihood = {self._log_likelihood:.6g} ({FILTERED.method})"
-        return heading, ["state", "mean", "sd"], zip(range(len(self._mean)), self.mean, self.sd, strict=True)
+        return self._heading(), ["state", "mean", "sd"], zip(range(len(self._mean)), self.mean, self.sd, strict=True)
 
 
 def _one(name: str, given: Floats) -> Floats:

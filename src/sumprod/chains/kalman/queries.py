@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints
-from sumprod.chains.kalman.batches import Series, Swept, check_room, impossible, sweep
+from sumprod.algebra.arrays import Floats, Ints, frozen
+from sumprod.chains.kalman.batches import Series, Swept, impossible, sweep
 from sumprod.chains.kalman.covariances import PREDICT, SMOOTH
 from sumprod.chains.kalman.matrices import System, applied, decomposed
 from sumprod.chains.kalman.means import LANES
 from sumprod.chains.kalman.passage import CANCELLATION, NO_ROWS, Passage, expanded, form_for
-from sumprod.chains.kalman.results import FILTERED, SMOOTHED, Batch, Estimates, Innovations, Prediction, Simulation
+from sumprod.chains.kalman.results import FILTERED, SMOOTHED, Batch, Estimates, Innovations, Prediction
 from sumprod.chains.kalman.rows import form_of
+from sumprod.chains.passes import check_fits
+from sumprod.chains.results import Simulation
 from sumprod.model.results import Report
 
 
@@ -73,7 +75,7 @@ def reading_covariances(loadings: Floats, weights: Floats, observations: Floats,
 
 def _predicted_readings(passage: Passage) -> Floats:
     steps, readings = passage.seen.shape
-    check_room(steps * readings**2, "The covariances of the readings")
+    check_fits((steps, readings, readings), "The covariances of the readings")
     covs = np.empty((steps, readings, readings))
     for block, trace in passage.traces():
         run = slice(block.first, block.first + block.steps)
@@ -115,7 +117,7 @@ def innovations(system: System, series: Series) -> Any:
 def paths(system: System, series: Series, count: int, random: np.random.Generator) -> list[Floats]:
     """Draws of each series' states given its readings, (count, steps, states)."""
     states, drawn = len(system.mean), []
-    check_room(3 * count * len(series.values) * states, "The draws")
+    check_fits((3, count, len(series.values), states), "The draws and their working copies")
     errors = np.zeros(series.values.shape) if system.is_exact else NO_ROWS
     for member in range(len(series.starts) - 1):
         start, steps = series.starts[member : member + 1], int(series.starts[member + 1] - series.starts[member])
@@ -132,13 +134,15 @@ def paths(system: System, series: Series, count: int, random: np.random.Generato
 
 
 def simulation(system: System, blanks: Series, count: int, random: np.random.Generator) -> Simulation:
-    """Draw states and readings, with a first axis over `count` series."""
-    steps, readings = blanks.values.shape
-    check_room(3 * count * steps * readings, "The draws")
-    (drawn,) = paths(system, blanks, count, random)
+    """Draw states and readings, with a first axis over `count` series. `blanks` has one series, or one for each."""
+    steps, readings, given = int(blanks.starts[1]), blanks.values.shape[1], len(blanks.starts) - 1
+    check_fits((3, count, steps, readings), "The draws and their working copies")
+    each = paths(system, blanks, count // given, random)
+    drawn = each[0] if given == 1 else np.concatenate(each)
     starts: Ints = np.arange(count + 1) * steps
     loadings, weights = decomposed(system.observation_covs)
     roots = loadings.mT * np.sqrt(weights)[:, None, :]
     values = applied(roots, random.standard_normal((count * steps, readings)), starts)
     values += applied(system.observations, drawn.reshape(count * steps, len(system.mean)), starts)
-    return Simulation(drawn, values.reshape(count, steps, readings) + (blanks.shifts if len(blanks.shifts) else 0))
+    shifts = blanks.shifts.reshape(given, steps, readings) if len(blanks.shifts) else 0
+    return Simulation(frozen(drawn), frozen(values.reshape(count, steps, readings) + shifts))

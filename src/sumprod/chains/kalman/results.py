@@ -1,11 +1,12 @@
 """What a state-space model answers."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, frozen, runs
+from sumprod.chains.results import picked
 from sumprod.model.continuous import Gaussian, sealed
 from sumprod.model.display import Displayed, data_frame
 from sumprod.model.results import Report
@@ -26,6 +27,10 @@ class Estimates(Gaussian):
     def log_likelihood(self) -> Any:
         """The log density of all the readings."""
         return sealed(self._log_likelihood)
+
+    def __len__(self) -> int:
+        """The number of steps."""
+        return len(self._mean)
 
     def _axes(self) -> list[str]:
         return ["step", "component"]
@@ -67,14 +72,6 @@ class Innovations(Estimates):
         return sealed(self._standardized)
 
 
-class Simulation(NamedTuple):
-    """Draws from a model: (steps, states) and (steps, readings), after an axis over series if a count was given."""
-
-    states: Floats
-    readings: Floats
-    report: Report = Report("ancestral sampling", True)
-
-
 One = TypeVar("One", bound=Estimates)
 
 
@@ -97,8 +94,7 @@ class Batch(Displayed, Generic[One]):
         return len(self._log_likelihood)
 
     def __getitem__(self, key: Any) -> Any:
-        chosen = range(len(self))[key]
-        return [self._pick(member) for member in chosen] if isinstance(chosen, range) else self._pick(chosen)
+        return picked(self._pick, len(self), key)
 
     def __reduce__(self) -> Any:
         return Batch, (self[:].__getitem__, self._starts, self._log_likelihood, self._report)
@@ -146,7 +142,7 @@ class Batch(Displayed, Generic[One]):
         lengths, each = np.diff(self._starts), self[:]
         width = each[0].shape[1] if each else 0
         columns = {
-            "series": np.repeat(np.arange(len(self)), lengths * width),
+            "sequence": np.repeat(np.arange(len(self)), lengths * width),
             "step": np.repeat(runs(0 * lengths, lengths), width),
             "component": np.tile(np.arange(width), lengths.sum()),
         }
@@ -165,4 +161,4 @@ class Batch(Displayed, Generic[One]):
 
     def _grid(self) -> tuple[str, Sequence[str], Iterable[Sequence[object]]]:
         rows = zip(range(len(self)), np.diff(self._starts).tolist(), self._log_likelihood.tolist(), strict=True)
-        return f"{len(self):,} series ({self._report.method})", ["series", "steps", "log-likelihood"], rows
+        return f"{len(self):,} series ({self._report.method})", ["sequence", "steps", "log-likelihood"], rows
