@@ -113,6 +113,17 @@ def test_zeros_are_exact_and_gradients_are_right():
     assert all(weight.grad.isfinite().all() and weight.grad.any() for weight in model.parameters())
 
 
+@pytest.mark.parametrize("scale", [1, 100, 1e4])
+def test_hard_and_huge_potentials_on_a_grid_stay_finite_in_float32(scale):
+    graph, model = sp.FactorGraph(), disturbed(30).float()
+    pairs = graph.add_factors(sp.grid_edges(graph.add_variables("x", (3, 3), 3)), table=np.ones((3, 3)))
+    tables = (scale * torch.randn(4, 12, 3, 3)).masked_fill(torch.eye(3, dtype=torch.bool), -math.inf).requires_grad_()
+    found = model(graph, None, {pairs: tables})
+    assert found.isfinite().all()
+    found.exp().square().sum().backward()
+    assert all(each.grad.isfinite().all() for each in (tables, *model.parameters()))
+
+
 def test_a_batch_answers_as_its_cases_do():
     model, graph = disturbed(), graph_of(random_tables())
     unary, tables, factor = torch.randn(3, 7, 4).double(), torch.randn(3, 2, 3).double(), graph.factors[0]

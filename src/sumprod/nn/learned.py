@@ -159,9 +159,10 @@ def _check_possible(logs: Tensor, constant: Tensor, batched: bool) -> None:
 class _Mixing(nn.Linear):
     """A linear map over the first axis of some tensors, joined along it."""
 
-    def forward(self, *parts: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, *parts: Tensor) -> Tensor:
         values = torch.cat(parts) if len(parts) > 1 else parts[0]
-        return torch.addmm(self.bias.unsqueeze(1), self.weight, values.flatten(1)).unflatten(1, values.shape[1:])
+        mixed = torch.addmm(self.bias.unsqueeze(1), self.weight, values.flatten(1))
+        return mixed.view(self.out_features, *values.shape[1:])
 
 
 class _Edges:
@@ -201,7 +202,7 @@ class _Edges:
         def expected(table: Tensor, others: list[Tensor], axes: Axes) -> Tensor:
             assert isinstance(axes, tuple)
             weights = (normalised(table, axes).exp() / len(others)).to(values.dtype)
-            total = functools.reduce(operator.add, others).unflatten(0, (channels, batch))
+            total = torch.unflatten(functools.reduce(operator.add, others), 0, (channels, batch))
             return (weights * total).flatten(0, 1).sum(axes)
 
         found = to_edges(self.structure, self.potentials, values.flatten(0, 1), expected).view_as(values)

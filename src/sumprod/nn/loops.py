@@ -92,7 +92,7 @@ class Loops:
         """The potentials with each factor's corrections added to its table."""
         batch, states = corrections.shape[:2]
         totals = corrections.new_zeros(batch, states**2 * self._pair_count)
-        totals = totals.index_add(1, self._cells, corrections.flatten(1)).unflatten(1, (states, states, -1))
+        totals = totals.index_add(1, self._cells, corrections.flatten(1)).view(batch, states, states, self._pair_count)
         tables, families = list(potentials.tables), self._structure.families
         parts = totals.split([families[place].size for place in self._families], -1)
         for place, part in zip(self._families, parts, strict=True):
@@ -106,8 +106,10 @@ class Loops:
         # Each variable of a loop is in two links, which share the division by its belief.
         halves = (finite(log_sum(own, 1)).unsqueeze(1) + finite(log_sum(own, 2)).unsqueeze(2)) / 2
         links = own - halves - corrections
-        blocks = links.split([length * count for length, count in self._blocks], -1)
-        rest = [_rest_of_loop(block.unflatten(-1, shape)) for block, shape in zip(blocks, self._blocks, strict=True)]
+        blocks = torch.split(links, [length * count for length, count in self._blocks], -1)
+        rest = [
+            _rest_of_loop(torch.unflatten(block, -1, shape)) for block, shape in zip(blocks, self._blocks, strict=True)
+        ]
         gap = normalised(links + torch.cat(rest, -1), (1, 2)) - finite(own)
         return gap.clamp(-_LARGEST_STEP, _LARGEST_STEP).masked_fill(own == -math.inf, 0)
 
@@ -118,7 +120,8 @@ class Loops:
             logs = normalised(factor_scores(family, potentials.tables[place], cavities), (1, 2))
             padding = (0, 0, 0, states - family.shape[1], 0, states - family.shape[0])
             parts.append(torch.nn.functional.pad(logs, padding, value=-math.inf))
-        return torch.cat(parts, -1).flatten(1).index_select(1, self._cells).unflatten(1, (states, states, -1))
+        cells = torch.cat(parts, -1).flatten(1).index_select(1, self._cells)
+        return cells.view(len(cells), states, states, self.link_count)
 
 
 def _rest_of_loop(links: Tensor) -> Tensor:

@@ -151,7 +151,7 @@ class MessageLayer(MessagePassing):  # type: ignore[misc]
         if edge is not None:
             key_j += edge
         weights = self._weights(sought_i, key_j, index, size_i)
-        return (sent_j.unflatten(1, (self.heads, -1)) * weights.unsqueeze(2)).flatten(1)
+        return (torch.unflatten(sent_j, 1, (self.heads, -1)) * weights.unsqueeze(2)).flatten(1)
 
     def _weights(self, queries: Tensor, keys: Tensor, receivers: Tensor, count: int) -> Tensor:
         width = self.out_channels // self.heads

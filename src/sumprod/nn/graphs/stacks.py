@@ -22,6 +22,7 @@ class FactorLayer(nn.Module):
 
     Examples
     --------
+    >>> import torch
     >>> edge_index = torch.tensor([[0, 1, 1, 2], [0, 0, 1, 1]])  # Each edge's variable, then its factor.
     >>> variables, factors = FactorLayer((2, 4), 8)((torch.randn(3, 2), torch.randn(2, 4)), edge_index)
     >>> variables.shape, factors.shape
@@ -69,6 +70,7 @@ class MessageStack(nn.Module):
 
     Examples
     --------
+    >>> import torch
     >>> stack = MessageStack(8, depth=3, aggregation="mean", update="gru")
     >>> stack(torch.randn(4, 8), torch.tensor([[0, 1, 2], [1, 2, 3]])).shape
     torch.Size([4, 8])
