@@ -94,7 +94,7 @@ class Loops:
         totals = corrections.new_zeros(batch, states**2 * self._pair_count)
         totals = totals.index_add(1, self._cells, corrections.flatten(1)).view(batch, states, states, self._pair_count)
         tables, families = list(potentials.tables), self._structure.families
-        parts = totals.split([families[place].size for place in self._families], -1)
+        parts = torch.split(totals, [families[place].size for place in self._families], -1)
         for place, part in zip(self._families, parts, strict=True):
             rows, columns = families[place].shape
             tables[place] = tables[place] + part[:, :rows, :columns]
