@@ -207,3 +207,15 @@ def test_one_site_on_a_vector_and_a_scalar_is_exact():
     cut = stats.truncnorm(2.5 / spread**0.5, np.inf, -2.5, spread**0.5)
     assert found.log_z == pytest.approx(stats.norm.logsf(2.5 / spread**0.5))
     assert found[w].mean == pytest.approx([1, 2] + cov @ row * (cut.mean() + 2.5) / spread)
+
+
+def test_a_line_through_uncentred_data_with_unknown_noise_converges():
+    random = np.random.default_rng(0)
+    x = 30 + random.normal(size=50)
+    y = 1 + 2 * x + random.normal(size=50)
+    m = sp.Model()
+    line = m.gaussian("intercept", mean=0, sd=1e5) + m.gaussian("slope", mean=0, sd=1e5) * x
+    m.gaussian("y", mean=line, precision=m.gamma("tau", concentration=1e-3, rate=1e-3), observed=y)
+    post = sp.infer(m, "ep").marginals()
+    assert post.report.converged
+    assert post["slope"].mean == pytest.approx(np.polyfit(x, y, 1)[0], rel=1e-4)

@@ -177,7 +177,7 @@ def test_a_product_with_fixed_priors_settles_quickly(event):
     assert found.predict(product).mean == pytest.approx(y, abs=0.02)
 
 
-@pytest.mark.parametrize("far", [2e3, 1e5])
+@pytest.mark.parametrize("far", [30, 2e3, 1e5])
 def test_an_intercept_and_a_slope_are_found_far_from_zero(far):
     random = np.random.default_rng(0)
     x = far + random.normal(size=50)
@@ -195,3 +195,16 @@ def test_paired_dots_of_any_width(width, jit):
     random = np.random.default_rng(width)
     (left, right), (ours, theirs) = random.normal(size=(2, 6, width)), random.integers(6, size=(2, 20))
     assert paired_dots(left, ours, right, theirs) == pytest.approx((left[ours] * right[theirs]).sum(axis=1))
+
+
+@pytest.mark.parametrize("sd", [10, 1e3, np.inf])
+def test_a_steep_rule_is_climbed_from_a_wide_prior(sd):
+    @sp.variational.rule("vmp", "steep")
+    def steep(mean, variance, count):
+        rate = np.exp(mean + variance / 2)
+        return count * mean - rate, count - rate, -rate / 2
+
+    m = sp.Model()
+    w = m.vector_gaussian("w", mean=0, sd=sd, dimension=2)
+    m.factor("counts", "steep", np.array([[1, 0], [1, 3]]) @ w, count=[2000, 50_000])
+    assert climbed(m)["w"].mean == pytest.approx([np.log(2000), np.log(25) / 3], abs=1e-3)

@@ -24,7 +24,7 @@ from sumprod.variational.vmp.rules import Messenger
 _GROUPS_A_CALL = 1 << 17
 _PARALLEL_DAMPING, _MOST_DAMPING = 0.5, 0.95
 _PATIENCE = 25  # Iterations with no new least residual, after which the damping rises.
-_PLAIN_ITERATIONS = 6
+_PLAIN_ITERATIONS, _PLAIN_REFITS = 6, 60
 _LOCAL_RETREATS, _RETREATS = 8, 60
 
 
@@ -110,7 +110,8 @@ class Propagation(Run):
             self._damping = min((1 + self._damping) / 2, _MOST_DAMPING) if self.is_sequential else 0.0
             self._parallel_damping = min((1 + self._parallel_damping) / 2, _MOST_DAMPING)
             self._least, self._stalled, self._extrapolation = math.inf, 0, None
-        if self.is_sequential and self._iterations >= _PLAIN_ITERATIONS and residual < 1:
+        wait = _PLAIN_ITERATIONS if self.is_sequential else _PLAIN_REFITS
+        if not self._layout.projections and self._iterations >= wait and residual < 1:
             self._extrapolation = self._extrapolation or Extrapolation(self._state.messages.size, len(moves))
             self._leap = self._extrapolation.after(self._state.messages, moves)
 

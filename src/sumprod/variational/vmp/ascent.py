@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from sumprod.variational.vmp.rules import Messenger
 from sumprod.variational.vmp.symmetries import Symmetry, symmetries
 
 _CENTRING_PERIOD = 4
-_SLOW = 1e-4  # Merges and joint moves are tried once an iteration gains less than this share of the bound.
+_SLOW = 1e-4  # Merges are tried once an iteration gains less than this share of the bound.
 _SWEEPS_A_START, _SWEEPS_A_MERGE = 8, 20
 _HALVINGS = 60
 
@@ -60,7 +60,7 @@ class Ascent(Run):
         ]
         self._meeting = meeting(variables, rules)
         self._begin(random, start)
-        self.bound, self._iterations, self._next_merge, self._next_joint = -math.inf, 0, 1, 1
+        self.bound, self._iterations, self._next_merge, self._next_joint = -math.inf, 0, 1, 2
 
     def _begin(self, random: np.random.Generator, start: Mapping[Variable, Floats]) -> None:
         for variable, rules in self._rules_of.items():
@@ -71,6 +71,7 @@ class Ascent(Run):
                 message = _without_flat(message)
             self.beliefs[variable] = belief_of(variable, message, self.beliefs.get(variable))
         multiplied = {variable for rule in self.rules for variable in rule.multiplied}
+        self._narrow({variable for rule in self.rules for variable in rule.curved} - multiplied - set(start))
         told_apart = {}
         for variable, rules in self._rules_of.items():
             prior, choosing = self.beliefs[variable], [rule for rule in rules if rule.selector is variable]
@@ -90,6 +91,21 @@ class Ascent(Run):
             self._choose_start(
                 [dict(zip(told_apart, each, strict=True)) for each in zip(*told_apart.values(), strict=True)]
             )
+
+    def _narrow(self, variables: Set[Variable]) -> None:
+        """Narrow these beliefs while that pays. Under a wide prior, a user's rule may be too steep to climb."""
+        best, highest = self.beliefs, -math.inf
+        for _ in range(_HALVINGS if variables else 0):
+            with contextlib.suppress(ImpossibleEvidenceError, QueryError):
+                bound = lower_bound(self.rules, self.beliefs)
+                if bound <= highest:
+                    break
+                best, highest = self.beliefs, bound
+            self.beliefs = {
+                variable: type(each)(each.mean, 4 * each.precision, each.known) if variable in variables else each
+                for variable, each in self.beliefs.items()
+            }
+        self.beliefs = best
 
     def _choose_start(self, candidates: Sequence[Beliefs]) -> None:
         """Try each for a few sweeps. The priors' own verdict alone would shun an alternative for being vague."""
@@ -112,7 +128,7 @@ class Ascent(Run):
                 self._try(symmetry.centred(self.beliefs))
             self.bound = lower_bound(self.rules, self.beliefs)
         swept = self.bound
-        if self._meeting and self._iterations >= self._next_joint and swept - before < _SLOW * max(abs(swept), 1.0):
+        if self._meeting and self._iterations >= self._next_joint:
             self._solve_jointly()
             has_helped = self.bound - swept >= swept - before
             self._next_joint = self._iterations + 1 if has_helped else 2 * self._iterations
