@@ -1,7 +1,6 @@
 """The command `ldpc`, which decodes a file of frames or measures a code's error rates."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -77,7 +76,7 @@ def ldpc(
         _decode(LDPC.read(code), frames, holds or "llr", error_rate, message, output, as_json, tuning)
     else:
         levels = [level for part in ",".join(at or []).split(",") for level in _levels(part)]
-        _simulate(LDPC.read(code), code.name, levels, plot, as_json, scheduler, trial | tuning)
+        _simulate(LDPC.read(code), levels, plot, as_json, scheduler, trial | tuning)
 
 
 def _given(**values: Any) -> dict[str, Any]:
@@ -104,11 +103,12 @@ def _levels(text: str) -> list[float]:
 
 
 def _simulate(
-    code: "LDPC", title: str, levels: list[float], plot: Path | None, as_json: bool, scheduler: str | None, trial: Any
+    code: "LDPC", levels: list[float], plot: Path | None, as_json: bool, scheduler: str | None, trial: Any
 ) -> None:
-    from sumprod.show.error_rates import check_plot_path, plot_error_rates, save_plot
-
     if plot is not None:
+        from sumprod.show.plots import error_rates
+        from sumprod.show.plots.saving import axes_saved_to, check_plot_path
+
         check_plot_path(plot)
     with connected(scheduler) as executor, showing_progress():
         rates = code.simulate(levels, executor=executor, **trial)
@@ -121,9 +121,8 @@ def _simulate(
         lines = aligned_lines([columns, *([f"{row[0]:g}", *map(str, row[1:])] for row in rows)])
         emit(f"{line}\n" for line in [heading, *lines])
     if plot is not None:
-        # A letter of the file's name that the font lacks is drawn as a box.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            save_plot(plot_error_rates(rates, f"{title}, {rates.report.solver}"), plot)
+        with axes_saved_to(plot) as axes:
+            error_rates(rates, axes, title=f"({code.length}, {code.dimension}) code, {rates.report.solver}")
 
 
 def _decode(

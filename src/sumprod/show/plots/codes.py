@@ -8,30 +8,17 @@ import numpy as np
 
 from sumprod.apps.ldpc.channels import CHANNELS
 from sumprod.apps.ldpc.rates import ErrorRates
-from sumprod.errors import FileError, QueryError, listing
-from sumprod.formats.storage import PathLike, as_path, writing
-from sumprod.runtime.packages import require
-
-_FORMATS = ("png", "svg", "pdf")
+from sumprod.errors import QueryError
+from sumprod.show.plots.axes import add_legend, as_typed, axes_or_new
 
 
-def plot_error_rates(rates: ErrorRates | Mapping[str, ErrorRates], title: str = "") -> Any:
+def error_rates(rates: ErrorRates | Mapping[str, ErrorRates], axes: Any = None, *, title: str = "") -> Any:
     """Plot frame and bit error rates, with 95% intervals. A level with no errors shows its frame rate's upper bound.
 
     Parameters
     ----------
     rates
         A result of `LDPC.simulate`, or several on one channel, by their labels.
-
-    Returns
-    -------
-    A Matplotlib `Figure`, which pyplot does not hold.
-
-    Examples
-    --------
-    >>> import sumprod as sp
-    >>> plot_error_rates(sp.LDPC([[1, 1]]).simulate([0.3, 0.5], "erasure")).axes[0].get_xlabel()
-    'erasure probability'
     """
     curves = dict(rates) if isinstance(rates, Mapping) else {"": rates}
     if (
@@ -39,8 +26,8 @@ def plot_error_rates(rates: ErrorRates | Mapping[str, ErrorRates], title: str = 
         or len({e.channel for e in curves.values()}) != 1
     ):
         raise QueryError("A plot takes a result of simulate, or a dict of those that are all on one channel.")
-    figure = require("matplotlib.figure").Figure(figsize=(7, 4.8), layout="constrained")
-    axes = figure.add_subplot(yscale="log")
+    axes = axes_or_new(axes)
+    axes.set_yscale("log")
     entries: dict[str, Any] = {}
     for number, (label, curve) in enumerate(curves.items()):
         entries |= _draw(axes, curve, f"{label}: " * bool(label), f"C{number}")
@@ -51,12 +38,9 @@ def plot_error_rates(rates: ErrorRates | Mapping[str, ErrorRates], title: str = 
     axes.set(xlabel=CHANNELS[next(iter(curves.values())).channel].label, ylabel="error rate")
     axes.set_ylim(top=min(axes.get_ylim()[1], 1.3))
     axes.grid(color="0.9")
-    # Matplotlib would read what lies between two $ signs as mathematics, and leave out a label that starts with _.
-    axes.set_title(str(title), parse_math=False, usetex=False)
-    legend = axes.legend(list(entries.values()), ["?"] * len(entries))
-    for text, label in zip(legend.get_texts(), entries, strict=True):
-        text.set(text=label, parse_math=False, usetex=False)
-    return figure
+    axes.set_title(str(title), **as_typed(str(title)))
+    add_legend(axes, entries)
+    return axes
 
 
 def _draw(axes: Any, curve: ErrorRates, prefix: str, colour: str) -> dict[str, Any]:
@@ -73,24 +57,3 @@ def _draw(axes: Any, curve: ErrorRates, prefix: str, colour: str) -> dict[str, A
         marks = axes.plot(*zip(*bounds, strict=True), "v", color=colour, fillstyle="none")
         entries[prefix + "no errors: upper bound"] = marks[0]
     return entries
-
-
-def check_plot_path(path: PathLike) -> str:
-    """The format that a name stands for. It raises if a plot could not be saved there, which is best known early."""
-    require("matplotlib")
-    path = as_path(path)
-    name = path.suffix.lower().removeprefix(".")
-    if name not in _FORMATS:
-        raise FileError(
-            f"A plot's name must end in one of {listing([f'.{each}' for each in _FORMATS])}, unlike {path}."
-        )
-    if not path.parent.is_dir():
-        raise FileError(f"Cannot write {path}: There is no folder {path.parent}.")
-    return name
-
-
-def save_plot(figure: Any, path: PathLike) -> None:
-    """Write a figure as PNG, SVG or PDF, all or nothing."""
-    name = check_plot_path(path)
-    with writing(as_path(path)) as file:
-        figure.savefig(file, format=name, dpi=150)
