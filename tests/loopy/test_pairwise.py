@@ -49,6 +49,24 @@ def test_the_bound_is_about_as_tight_as_that_on_blocks(seed, monkeypatch, jit):
         assert on_pairs.upper_bound == pytest.approx(sp.infer(graph, "trw", **options).map().upper_bound, rel=1e-2)
 
 
+@pytest.mark.parametrize("on_pairs", [True, False])
+@pytest.mark.parametrize(("penalty", "precision"), [(1e9, "float32"), (1e18, "float64"), (1e38, "float32")])
+def test_huge_penalties_leave_the_bound_valid(penalty, precision, on_pairs, monkeypatch):
+    if not on_pairs:
+        monkeypatch.setattr("sumprod.loopy.reweighted.bytes_as_pairs", lambda problem: None)
+    for seed in range(25):
+        rng, graph, scores = np.random.default_rng(seed), sp.FactorGraph(), np.zeros((4,) * 5)
+        graph.add_variables("x", 5, 4)
+        for scope in [sorted(rng.permutation(5)[:size]) for size in [1] * 4 + [2] * 5]:
+            logs = rng.normal(size=(4,) * len(scope))
+            logs[rng.random(logs.shape) < 0.45] = -penalty
+            graph.add_factor(scope, log_table=logs)
+            scores += logs.reshape([4 if each in scope else 1 for each in range(5)])
+        best = sp.infer(graph, "trw", effort=0, precision=precision, max_iterations=3, tolerance=0).map()
+        assert best.log_score == pytest.approx(scores[tuple(best.assignment.to_numpy())], rel=1e-9, abs=1e-8)
+        assert best.upper_bound >= scores.max() - 1e-8 * max(abs(scores.max()), 1)
+
+
 def test_one_round_is_exact_on_a_forest():
     rng, graph = np.random.default_rng(0), sp.FactorGraph()
     ids = rng.permutation(graph.add_variables("x", 300, 3))

@@ -19,6 +19,8 @@ from sumprod.loopy.scoring import Scorer
 _MOST_ROUNDS_BETWEEN_CHECKS = 20
 # The ascent has stalled when a round closes less than this share of the gap.
 _LEAST_GAIN = 1e-4
+# A gap this many times the bound comes from an assignment that is all but impossible, and is no measure of progress.
+_WIDEST_GAP = 1e3
 
 
 class Dual(Protocol):
@@ -98,7 +100,7 @@ def climb(dual: Dual, variables: int, most_rounds: int, gap: float, stops_early:
         states, score = dual.decode()
         if score >= standing.score:
             standing = standing._replace(states=states, score=score)
-        left = standing.bound - standing.score if standing.score > -math.inf else 1.0
+        left = standing.bound - standing.score if standing.is_within(_WIDEST_GAP) else 1.0
         has_stalled = before - standing.bound < _LEAST_GAIN * rounds * left
         standing = standing._replace(is_settled=standing.is_within(gap) or has_stalled)
     return standing._replace(bound=dual.certified(standing.bound))

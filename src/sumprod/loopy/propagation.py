@@ -103,7 +103,7 @@ class PropagationEngine(LoopyEngine):
         """On a model of parity checks, pass messages only until the likeliest states satisfy every check.
 
         This is much quicker than `map`, and a batch streams through the lanes. `report.converged` says for each case
-        whether the checks hold. The schedule is layered, unless the engine's is "parallel".
+        whether the checks hold with no bit undecided. The schedule is layered, unless the engine's is "parallel".
 
         Parameters
         ----------

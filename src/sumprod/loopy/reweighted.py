@@ -1,5 +1,6 @@
 """Tree-reweighted belief propagation: an upper bound on log Z, and on the best score."""
 
+import contextlib
 import functools
 import math
 from typing import Any
@@ -15,6 +16,7 @@ from sumprod.loopy.engine import LoopyEngine, is_ambiguous, unambiguous_form
 from sumprod.loopy.moves import BlockMoves
 from sumprod.loopy.pairwise.dual import PairwiseDual
 from sumprod.loopy.pairwise.links import Pairs, bytes_as_pairs
+from sumprod.loopy.penalties import HEADROOM, MOST_IN_SINGLE, climb_capped, greatest_penalty
 from sumprod.loopy.problem import Problem
 from sumprod.loopy.run import Run
 from sumprod.model.engine import Answer
@@ -36,7 +38,8 @@ class ReweightedEngine(LoopyEngine):
     Parameters
     ----------
     gap
-        `map` stops once its score is within this share of the bound. The default is a tenth of the tolerance.
+        `map` stops once its score is within this share of the bound, or of one if the bound is smaller than that.
+        The default is a tenth of the tolerance.
     effort
         Scales the work that `map` may spend on exact moves after the ascent. With 0 it makes none.
 
@@ -126,28 +129,41 @@ class ReweightedEngine(LoopyEngine):
         """Ascend on one case, and then improve on its assignment while a gap remains."""
         problem = self._problem("max")
         log_prior = problem.potentials.log_priors(findings)[0]
-        dual = self._dual(problem, log_prior)
-        most_rounds = self._most_sweeps(lambda: dual.sweep_time)
-        standing = climb(dual, len(self._model.variables), most_rounds, self._gap, self._tolerance > 0)
+        penalty = greatest_penalty(problem, log_prior)
+        ascend = functools.partial(self._ascend, precision=self._precision if penalty <= MOST_IN_SINGLE else "float64")
+        if penalty > HEADROOM:
+            standing = climb_capped(problem, log_prior, ascend, self._search.scorer.log_score)
+        else:
+            standing = ascend(problem, log_prior)
         states, score, bound = standing[:3]
-        if score == -math.inf < bound:
-            states, score, is_impossible = repaired(self._search, log_prior, states, dual.hints(states))
-            bound = -math.inf if is_impossible else bound
         if score > -math.inf and self._effort and not Standing(states, score, bound).is_within(self._gap):
             enough = bound - self._gap * max(abs(bound), 1)
-            states, score, is_optimal = self._moves.improve(findings, log_prior, states, enough, self._effort)
-            bound = score if is_optimal else bound
+            # The exact engine refuses a block that has to pay a huge penalty. The ascent's answer then stands.
+            with contextlib.suppress(*[QueryError] * (penalty > HEADROOM)):
+                states, score, is_optimal = self._moves.improve(findings, log_prior, states, enough, self._effort)
+                bound = score if is_optimal else bound
         # Rounding must not leave the bound below a score that was reached.
         standing = standing._replace(states=states, score=score, bound=max(bound, score))
         is_settled = score > -math.inf and (standing.is_settled or standing.is_within(self._gap))
         return standing._replace(is_settled=is_settled)
 
-    def _dual(self, problem: Problem, log_prior: Floats) -> Dual:
+    def _ascend(self, problem: Problem, log_prior: Floats, precision: str) -> Standing:
+        """Climb the dual, and search for a possible assignment if that gave none."""
+        dual = self._dual(problem, log_prior, precision)
+        most_rounds = self._most_sweeps(lambda: dual.sweep_time)
+        standing = climb(dual, len(self._model.variables), most_rounds, self._gap, self._tolerance > 0)
+        if standing.score > -math.inf or standing.bound == -math.inf:
+            return standing
+        states, score, is_impossible = repaired(self._search, log_prior, standing.states, dual.hints(standing.states))
+        return standing._replace(states=states, score=score, bound=-math.inf if is_impossible else standing.bound)
+
+    def _dual(self, problem: Problem, log_prior: Floats, precision: str) -> Dual:
         needed = bytes_as_pairs(problem)
         if needed is not None and needed <= self.max_memory:
-            return PairwiseDual(problem, self._pairs, log_prior, self._precision)
+            pairs = self._pairs if problem is self._problem("max") else Pairs(problem)
+            return PairwiseDual(problem, pairs, log_prior, precision)
         self._reserve(problem.bytes_shared() + 2 * problem.bytes_a_case(), "the messages")
-        return BlockDual(problem, self._search.scorer, log_prior, self._precision)
+        return BlockDual(problem, self._search.scorer, log_prior, precision)
 
     def _take_new_numbers(self) -> None:
         super()._take_new_numbers()
