@@ -64,6 +64,51 @@ def test_grey_denoising_halves_the_error_at_any_depth(dtype, scale):
     assert np.sqrt(np.mean((restored / scale - clean) ** 2)) < 7.5
 
 
+def test_faint_noise_is_not_replaced_by_coarser_rounding():
+    clean = 200 * blobs((30, 40)) + np.linspace(0, 12, 40)
+    noisy = clean + np.random.default_rng(1).normal(0, 1, clean.shape)
+    assert np.sqrt(np.mean((sp.images.denoise(noisy).picture - clean) ** 2)) < 0.7
+
+
+def test_an_opaque_alpha_does_not_hide_the_noise():
+    noisy = np.random.default_rng(0).normal(150, 15, (20, 20))
+    assert sp.images.denoise(np.dstack([noisy, np.full((20, 20), 255)])).picture[..., 0].std() < 7.5
+
+
+def test_two_colours_are_binary_also_in_a_pillow_image():
+    noisy = blobs((30, 40)) ^ (np.random.default_rng(1).random((30, 40)) < 0.1)
+    colours, plain = np.array([[10, 20, 120], [250, 240, 30]], np.uint8), sp.images.denoise(noisy)
+    indexed = Image.fromarray(noisy.astype(np.uint8))
+    indexed.putpalette(colours.tobytes())
+    for picture in (colours[1 * noisy], indexed):
+        np.testing.assert_array_equal(sp.images.denoise(picture).picture, colours[plain.labels])
+    np.testing.assert_array_equal(sp.images.denoise(Image.fromarray(noisy)).picture, plain.picture)
+
+
+def test_masked_pixels_are_missing():
+    picture = np.ma.masked_equal([[0, 10, 999, 30, 90]], 999)
+    assert sp.images.inpaint(picture).picture.tolist() == [[0, 10, 20, 30, 90]]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white"), [(int, 1), (float, 1.02), ("u2", 255), ("u2", 4095), (">u2", 65535), ("f2", 255)]
+)
+def test_stereo_is_the_same_at_any_depth(dtype, white):
+    dots = np.random.default_rng(0).integers(0, 2, (8, 30))
+    found, plain = (
+        sp.images.stereo(scene[:, :-2], scene[:, 2:], 4) for scene in ((dots * white).astype(dtype), dots * 255)
+    )
+    assert found.energy == pytest.approx(plain.energy, rel=0.03)
+    assert (found.labels[:, 3:] == 2).all()
+
+
+def test_rounded_probabilities_are_not_taken_for_logits():
+    scores = np.array([[[0.33, 0.33, 0.33], [0.98, 0.01, 0.01], [0.01, 0.98, 0.01]]])
+    found = sp.images.segment(scores)
+    assert found.labels.tolist() == [[0, 0, 1]]
+    assert found.energy == pytest.approx(2 + np.log(3) - 2 * np.log(0.98))
+
+
 def test_channels_are_restored_apart():
     noisy = np.random.default_rng(0).random((12, 9, 3)) < 0.4
     together = sp.images.denoise(noisy, gap=0)
@@ -123,6 +168,10 @@ def test_tsukuba(data):
         (lambda: sp.images.denoise([[0, 1]], noise=0.9), "noise"),
         (lambda: sp.images.denoise([[0, 1]], gapp=0.9), "'gap'"),
         (lambda: sp.images.denoise(np.eye(900), max_memory="1MB"), "max_memory"),
+        (lambda: sp.images.denoise([[1, 2], [3]]), "differ in length"),
+        (lambda: sp.images.denoise(np.random.default_rng(0).poisson(np.pad([[6e4]], 9) + 20)), "stray values"),
+        (lambda: sp.images.segment(np.full((2, 5, 6), 0.5)), "Classes come last"),
+        (lambda: sp.images.segment([[[0.2, 0.8], [0, 0]]]), r"\[0, 1\]"),
         (lambda: sp.images.inpaint(np.eye(3), np.eye(2)), "shape"),
         (lambda: sp.images.inpaint(np.eye(3), np.ones((3, 3))), "some not"),
         (lambda: sp.images.stereo(np.eye(3), np.eye(4), 2), "right"),

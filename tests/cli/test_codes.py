@@ -46,6 +46,11 @@ def test_other_inputs_and_outputs(code, decode, tmp_path):
     assert np.array_equal(np.load(tmp_path / "out.npy"), np.loadtxt(WORDS.splitlines()))
 
 
+def test_an_array_of_text_is_refused(code, tmp_path):
+    np.save(tmp_path / "in.npy", np.loadtxt(FRAMES.splitlines(), str))
+    assert "real numbers" in sumprod("ldpc", code, tmp_path / "in.npy").refusal
+
+
 def test_a_frame_that_fails_is_named(decode):
     outcome = decode(FRAMES + "0 0 0 0 0 0 0")
     assert outcome.code == 3 and outcome.out.startswith(WORDS) and "they are 2." in outcome.err

@@ -44,6 +44,34 @@ def test_sixteen_bits_are_kept(tmp_path):
         np.testing.assert_array_equal(np.asarray(out), np.where(CLEAN, 40_000, 300))
 
 
+@pytest.mark.parametrize(("mode", "quality"), [("L", 50), ("RGB", 75), ("L", 95)])
+def test_a_jpeg_of_a_binary_picture_is_binary(mode, quality, tmp_path):
+    Image.fromarray(NOISY).convert(mode).save(tmp_path / "in.jpg", quality=quality, dpi=(300, 150))
+    assert sumprod("denoise", tmp_path / "in.jpg", "-o", tmp_path / "out.tif").code == 0
+    with Image.open(tmp_path / "out.tif") as out:
+        np.testing.assert_array_equal(np.asarray(out), 255 * CLEAN)
+        assert out.info["dpi"] == (300, 150)
+
+
+def test_a_jpeg_with_true_greys_keeps_them(tmp_path):
+    Image.fromarray(np.where(CLEAN, 235, 20).astype(np.uint8)).save(tmp_path / "in.jpg")
+    assert sumprod("denoise", tmp_path / "in.jpg", "-o", tmp_path / "out.png").code == 0
+    with Image.open(tmp_path / "out.png") as out:
+        np.testing.assert_allclose(np.asarray(out), np.where(CLEAN, 235, 20), atol=2)
+
+
+def test_depth_is_kept_or_refused(tmp_path):
+    deep = Image.fromarray(np.where(CLEAN, 40_000, 300).astype(np.uint16))
+    deep.save(tmp_path / "in.pgm")
+    deep.save(tmp_path / "clear.png", transparency=300)
+    Image.fromarray(np.where(CLEAN, 90_000, -5).astype(np.int32)).save(tmp_path / "in.tif")
+    assert "transparent" in sumprod("denoise", tmp_path / "clear.png", "-o", tmp_path / "out.png").refusal
+    assert "depth" in sumprod("denoise", tmp_path / "in.tif", "-o", tmp_path / "out.png").refusal
+    assert sumprod("denoise", tmp_path / "in.pgm", "-o", tmp_path / "out.png").code == 0
+    with Image.open(tmp_path / "out.png") as out:
+        np.testing.assert_array_equal(np.asarray(out), np.asarray(deep))
+
+
 def test_bad_files_are_refused(tmp_path):
     good, out = tmp_path / "in.png", tmp_path / "out.png"
     Image.fromarray(np.random.default_rng(0).integers(0, 255, (40, 40), np.uint8)).save(good)

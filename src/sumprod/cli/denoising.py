@@ -1,7 +1,7 @@
 """The command `denoise`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -24,7 +24,9 @@ def denoise(
         typer.Option(metavar="X", help="Binary: the share of flipped pixels. Grey: the noise's standard deviation."),
     ] = None,
     smoothness: Annotated[float | None, typer.Option(metavar="X", help="What neighbours pay to differ.")] = None,
-    levels: Annotated[int | None, typer.Option(metavar="N", help="Grey: the most levels. By default, 64.")] = None,
+    levels: Annotated[
+        int | None, typer.Option(metavar="N", help="Grey: the most levels. By default 64, or more for faint noise.")
+    ] = None,
     gap: Annotated[
         float | None, typer.Option(metavar="X", help="Stop within this share of the bound. By default, 0.0001.")
     ] = None,
@@ -32,17 +34,18 @@ def denoise(
     max_memory: options.MaxMemory = None,
 ) -> None:
     """Remove the noise from a picture."""
-    from sumprod.formats.pictures import Picture, format_for, read_picture, write_picture
+    from sumprod.formats.pictures import Picture, check_format, format_for, read_picture, write_picture
 
     format_for(output)
     if uncertainty is not None:
         format_for(uncertainty)
         if uncertainty.resolve() in (output.resolve(), picture.resolve()):
             raise sp.QueryError(f"The map of uncertainty would overwrite {uncertainty}. Give it a name of its own.")
-    given = {"noise": noise, "smoothness": smoothness, "levels": levels, "gap": gap}
-    given |= {"max_iterations": max_iterations, "max_memory": max_memory}  # type: ignore[dict-item]
+    given: dict[str, Any] = {"noise": noise, "smoothness": smoothness, "levels": levels, "gap": gap}
+    given |= {"max_iterations": max_iterations, "max_memory": max_memory}
     with showing_progress():
         noisy = read_picture(picture)
+        check_format(noisy, output)
         found = sp.images.denoise(noisy.values, **{name: value for name, value in given.items() if value is not None})
         write_picture(noisy._replace(values=found.picture), output)
         reports = [found.report]

@@ -27,6 +27,8 @@ def read_frames(path: Path, length: int) -> NDArray[Any]:
         frames = np.lib.format.open_memmap(path, "r")
     except (OSError, ValueError, EOFError) as error:
         raise FileError(f"Cannot read {path} as a NumPy array of numbers: {error}.") from None
+    if frames.dtype.kind not in "buif":
+        raise FileError(f"{path} must hold real numbers, not {frames.dtype.name}.")
     if frames.ndim not in (1, 2) or frames.shape[-1] != length:
         raise FileError(f"{path} has shape {frames.shape}, but each frame needs a row of {length:,} numbers.")
     return frames.reshape(len(frames) if frames.ndim == 2 else 1, length)

@@ -15,9 +15,21 @@ _MOST_CHANNELS = 4
 _BYTES_A_PIXEL, _BYTES_A_LABEL = 130, 56
 
 
+def as_array(given: Any, name: str) -> NDArray[Any]:
+    """From nested lists, an array or a Pillow image."""
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        raise ModelError(f"{name} must be an array, but its rows differ in length.") from None
+    # Pillow's booleans are bytes of 255, on which NumPy's arithmetic goes wrong.
+    return array.view(np.uint8) > 0 if array.dtype == bool else array
+
+
 def checked_picture(picture: ArrayLike, name: str, known: NDArray[np.bool_] | bool = True) -> NDArray[Any]:
     """A picture of shape (rows, columns) or (rows, columns, channels), which is finite where it is `known`."""
-    array = np.asarray(picture)
+    # As an array, a Pillow image with a palette would give its colours' numbers.
+    image: Any = picture
+    array = as_array(image if getattr(image, "palette", None) is None else image.convert("RGB"), name)
     if array.dtype.kind not in "biuf" or not array.size:
         raise ModelError(f"{name} must be an array of numbers with at least one pixel.")
     if array.ndim not in (2, 3) or (array.ndim == 3 and array.shape[2] > _MOST_CHANNELS):

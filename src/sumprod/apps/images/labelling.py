@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sumprod.algebra.arrays import Floats, Ints, frozen
-from sumprod.apps.images.grids import neighbours, reserve
+from sumprod.apps.images.grids import as_array, neighbours, reserve
 from sumprod.errors import ModelError
 from sumprod.factors.kinds import Kind
 from sumprod.inference import infer
@@ -111,8 +111,8 @@ def label(costs: ArrayLike, smoothness: Kind, **options: Any) -> Labelling:
     smoothness
         A kind of factor over two neighbours. It may have a weight for each edge, in the order of `sp.grid_edges`.
     **options
-        `gap`: stop once the energy is within this share of the bound, by default 1e-4. `max_iterations`,
-        `precision` ("float32" by default) and `max_memory` are those of the method "trw".
+        `gap`: stop once the energy is within this share of the bound (or of one), by default 1e-4.
+        `max_iterations`, `precision` ("float32" by default) and `max_memory` are those of the method "trw".
 
     Examples
     --------
@@ -121,7 +121,7 @@ def label(costs: ArrayLike, smoothness: Kind, **options: Any) -> Labelling:
     >>> found.labels.tolist(), found.energy, found.bound
     ([[0, 0, 0]], 1.0, 1.0)
     """
-    costs, search = np.asarray(costs), search_from(options)
+    costs, search = as_array(costs, "costs"), search_from(options)
     if costs.ndim != 3 or not costs.size or costs.dtype.kind not in "biuf":
         raise ModelError(f"costs must be numbers of shape (rows, columns, labels), not {costs.dtype} of {costs.shape}.")
     if not isinstance(smoothness, Kind):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sumprod.algebra.arrays import Flags, Floats, Ints, frozen
-from sumprod.apps.images.grids import checked_picture, neighbours, reserve
+from sumprod.apps.images.grids import as_array, checked_picture, neighbours, reserve
 from sumprod.apps.images.labelling import FIXED, Labelling, Search, edges_of, grid_model, search_from
 from sumprod.errors import ModelError, QueryError
 from sumprod.factors.kinds import Kind
@@ -16,7 +16,9 @@ from sumprod.model import options as checks
 from sumprod.model.graphs import FactorGraph
 
 _FLIPS, _BINARY_SMOOTHNESS = 0.1, 1.0
-_DENOISING_LEVELS, _INPAINTING_LEVELS = 64, 256
+_FEWEST_LEVELS, _MOST_LEVELS, _INPAINTING_LEVELS = 64, 2048, 256
+# In deviations of the noise. Rounding to levels further apart would add more error than denoising removes.
+_WIDEST_STEP = 1.5
 # In deviations of the noise: the strength of the pull between neighbours, and the step that counts as an edge.
 _PULL, _EDGE = 0.6, 6.0
 # Inpainting expects neighbours to differ by about this share of the picture's range.
@@ -53,13 +55,13 @@ def denoise(
     smoothness: float | None = None,
     cap: float | None = None,
     power: int = 1,
-    levels: int = _DENOISING_LEVELS,
+    levels: int | None = None,
     **options: Any,
 ) -> Restoration:
-    """Remove noise from a picture. Its channels, if it has any, are restored apart.
+    """Remove noise from a picture. Its channels are restored apart, unless it has just two colours.
 
-    A picture with just two values is binary. A pixel then costs `log((1 - noise) / noise)` to flip, and neighbours
-    that differ cost `smoothness`. Otherwise a pixel that moves by d costs `d ** 2 / (2 * noise ** 2)`, and
+    A picture with just two values or colours is binary. A pixel then costs `log((1 - noise) / noise)` to flip, and
+    neighbours that differ cost `smoothness`. Otherwise a pixel that moves by d costs `d ** 2 / (2 * noise ** 2)`, and
     neighbours that differ by d cost `smoothness * min(abs(d), cap) ** power`.
 
     Parameters
@@ -74,7 +76,8 @@ def denoise(
     power
         Grey: 1 or 2.
     levels
-        Grey: the most values that the answer may have, evenly spaced over the picture's range.
+        Grey: the most values that the answer may have, evenly spaced over the picture's range. By default there
+        are 64, or more if their step would pass `1.5 * noise`.
     **options
         Those of `label`.
 
@@ -85,17 +88,21 @@ def denoise(
     [[0, 0, 0, 9], [0, 0, 0, 9], [0, 0, 0, 9]]
     """
     picture, search = checked_picture(picture, "The picture"), search_from(options)
-    everywhere, ends = np.ones(picture.shape, bool), np.array([picture.min(), picture.max()])
-    if not ((picture == ends[0]) | (picture == ends[1])).all():
+    binary = _as_two_colours(picture) or _as_two_values(picture)
+    if binary is None:
         noise = _estimated_noise(picture) if noise is None else _positive("noise", noise)
         pairs = _smoothness(smoothness, cap, power, _PULL, noise, _EDGE * noise)
-        return _restore(picture, everywhere, _levels(picture, levels), noise, pairs, search)
+        values = _levels(picture, _enough_levels(picture, noise) if levels is None else levels)
+        return _restore(picture, np.ones(picture.shape, bool), values, noise, pairs, search)
+    is_second, ends = binary
     flips = _FLIPS if noise is None else checks.number("noise", noise, math.ulp(0), 0.5, "above 0, up to 0.5")
     weight = _BINARY_SMOOTHNESS if smoothness is None else _positive("smoothness", smoothness)
-    reserve(picture.shape, 2, search.max_memory)
-    flipped = np.stack([picture != ends[0], picture == ends[0]], axis=-1)
+    reserve(is_second.shape, 2, search.max_memory)
+    flipped = np.stack([is_second, ~is_second], axis=-1)
     graph, pixels = grid_model(flipped * (math.log1p(-flips) - math.log(flips)), Potts(weight))
-    return _painted(Restoration(graph, pixels, search), ends.astype(float), picture)
+    found = Restoration(graph, pixels, search)
+    found.levels, found.picture = frozen(ends.astype(float)), frozen(ends[found.labels])
+    return found
 
 
 def inpaint(
@@ -114,7 +121,7 @@ def inpaint(
     Parameters
     ----------
     missing
-        True for each pixel to fill in. Pixels that are NaN are missing too.
+        True for each pixel to fill in. Pixels that are NaN, or masked in a masked array, are missing too.
     noise
         With 0 the other pixels stay as they are, and only the missing ones are variables. Otherwise they are denoised.
     smoothness, cap
@@ -126,10 +133,13 @@ def inpaint(
     >>> sp.images.inpaint([[0, 10, 0, 30, 90]], [[False, False, True, False, False]]).picture.tolist()
     [[0, 10, 20, 30, 90]]
     """
+    is_masked = np.ma.getmask(picture)
     picture, search = checked_picture(picture, "The picture", known=False), search_from(options)
-    known = ~np.isnan(picture)
+    known = ~(np.isnan(picture) | is_masked)
     if missing is not None:
-        mask = np.asarray(missing)
+        mask = as_array(missing, "missing")
+        if mask.dtype.kind not in "biuf":
+            raise ModelError(f"missing must be an array that is True for each pixel to fill in, not {mask.dtype.name}.")
         if mask.shape not in (picture.shape, picture.shape[:2]):
             raise ModelError(f"missing has shape {mask.shape}, but the picture has {picture.shape[:2]} pixels.")
         known &= (mask == 0).reshape(mask.shape + (1,) * (picture.ndim - mask.ndim))
@@ -141,6 +151,24 @@ def inpaint(
     if checks.number("noise", noise, 0, np.finfo(float).max, "from 0 up") > 0:
         return _restore(picture, known, values, noise, pairs, search)
     return _fill(picture, known, values, pairs, search)
+
+
+def _as_two_values(picture: NDArray[Any]) -> tuple[Flags, NDArray[Any]] | None:
+    """Where a binary picture has its second value, and the two values."""
+    ends = np.array([picture.min(), picture.max()])
+    is_second = picture != ends[0]
+    return None if (is_second & (picture != ends[1])).any() else (is_second, ends)
+
+
+def _as_two_colours(picture: NDArray[Any]) -> tuple[Flags, NDArray[Any]] | None:
+    """The same for whole pixels, whose channels must flip together."""
+    if picture.ndim == 2:
+        return None
+    is_second = (picture != picture[0, 0]).any(axis=2)
+    ends = np.array([picture[0, 0], picture[np.unravel_index(is_second.argmax(), is_second.shape)]])
+    if (is_second & (picture != ends[1]).any(axis=2)).any():
+        return None
+    return (is_second, ends) if ends[0].tolist() <= ends[1].tolist() else (~is_second, ends[::-1])
 
 
 def _restore(
@@ -189,6 +217,17 @@ def _levels(values: NDArray[Any], most: int) -> Floats:
     return np.linspace(low, high, most if values.dtype.kind == "f" and low < high else min(most, int(high - low) + 1))
 
 
+def _enough_levels(picture: NDArray[Any], noise: float) -> int:
+    low, high = float(picture.min()), float(picture.max())
+    steps = (high - low) / max(_WIDEST_STEP * noise, picture.dtype.kind != "f")
+    if steps >= _MOST_LEVELS:
+        raise ModelError(
+            f"The picture runs from {low:g} to {high:g}, and its noise is only {noise:.3g}. {_MOST_LEVELS:,} levels "
+            "would be too coarse for it. Clip any stray values, or give the levels or a greater noise."
+        )
+    return max(math.ceil(steps) + 1, _FEWEST_LEVELS)
+
+
 def _smoothness(
     weight: float | None, cap: float | None, power: int, usual_cost: float, usual_step: float, usual_cap: float
 ) -> _Smoothness:
@@ -207,10 +246,14 @@ def _positive(option: str, value: float) -> float:
 
 def _estimated_noise(picture: NDArray[Any]) -> float:
     """The median size of the diagonal differences in squares of four pixels, which edges and slopes hardly move."""
-    differences, terms = picture.astype(float), 1
+    planes = np.atleast_3d(picture)
+    # A constant channel, such as an opaque alpha, says nothing of the noise in the others.
+    varies = (planes != planes[0, 0]).any(axis=(0, 1))
+    values = differences = planes[..., varies].astype(float)
+    terms = 1
     for axis in (0, 1):
         if picture.shape[axis] > 1:
             differences, terms = np.diff(differences, axis=axis), 2 * terms
     from_median = float(np.median(np.abs(differences))) / (0.6745 * math.sqrt(terms))
-    # A clean picture still has its rounding.
-    return max(from_median, (float(picture.max()) - float(picture.min())) / 255)
+    # A clean picture still has its rounding. A few stray values must not make that seem coarse.
+    return max(from_median, float(np.ptp(np.percentile(values, [1, 99])) or np.ptp(values)) / 255)

@@ -7,13 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sumprod.algebra.arrays import log, log_sum
-from sumprod.apps.images.grids import checked_picture, contrasts, reserve
+from sumprod.apps.images.grids import as_array, checked_picture, contrasts, reserve
 from sumprod.apps.images.labelling import Labelling, label, search_from
 from sumprod.errors import ModelError
 from sumprod.factors.metrics import Potts, TruncatedLinear
 from sumprod.model import options as checks
 
 _WHITE, _COLOURS = 255, 3
+# Resizing and noise carry a picture of 0 to 1 a little past its ends.
+_OVERSHOOT = 0.5
+# How far from one the sum of a pixel's probabilities may be, once they have been rounded for storage.
+_ROUNDING = 0.05
 
 
 def stereo(
@@ -35,7 +39,8 @@ def stereo(
     Parameters
     ----------
     left, right
-        Whole numbers from 0 to 255, 16-bit numbers, or floats from 0 to 1. Grey counts as three equal colours.
+        Numbers from 0 to 255 or from 0 to 1, or 16-bit numbers, whose depth is taken from the bits in use. Grey counts
+        as three equal colours.
     disparities
         The labels are the shifts 0 to `disparities - 1`.
     contrast
@@ -52,9 +57,11 @@ def stereo(
     >>> sp.images.stereo(scene[:, :-2], scene[:, 2:], 4).labels[0, 2:].tolist()
     [2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2]
     """
-    left, right = _eight_bit(left, "The left picture"), _eight_bit(right, "The right picture")
+    left, right = _colours(left, "The left picture"), _colours(right, "The right picture")
     if left.shape != right.shape:
-        raise ModelError(f"The left picture has shape {left.shape[1:]} by {len(left)}, but the right is not alike.")
+        raise ModelError(f"The left picture has (rows, columns, colours) {left.shape}, but the right {right.shape}.")
+    depth = max([8, *(int(each.max()).bit_length() for each in (left, right) if each.dtype.type is np.uint16)])
+    left, right = _eight_bit(left, "The left picture", depth), _eight_bit(right, "The right picture", depth)
     if checks.count("disparities", disparities, 1) > left.shape[2]:
         raise ModelError(f"There are {disparities:,} disparities, but the pictures are {left.shape[2]:,} pixels wide.")
     reserve(left.shape[1:], disparities, search_from(options).max_memory)
@@ -65,16 +72,20 @@ def stereo(
     return label(_matching_costs(left, right, disparities, is_interpolated), pairs, **options)
 
 
-def _eight_bit(picture: ArrayLike, name: str) -> NDArray[np.int16]:
-    """The planes of a picture's colours, without any alpha."""
+def _colours(picture: ArrayLike, name: str) -> NDArray[Any]:
+    """A picture with an axis of channels, and without any alpha."""
     array = np.atleast_3d(checked_picture(picture, name))
-    array = array[..., : _COLOURS if array.shape[2] >= _COLOURS else 1]
-    is_fraction = array.dtype.kind in "bf" and array.max() <= 1
-    scaled = array * (_WHITE / 65535 if array.dtype == np.uint16 else _WHITE if is_fraction else 1)
-    if scaled.min() < 0 or scaled.max() > _WHITE:
-        raise ModelError(f"{name} has values from {array.min()} to {array.max()}. They must lie from 0 to 255.")
-    planes = np.moveaxis(np.rint(scaled) if scaled.dtype.kind == "f" else scaled, 2, 0)
-    return np.ascontiguousarray(planes, np.int16)
+    return array[..., : _COLOURS if array.shape[2] >= _COLOURS else 1]
+
+
+def _eight_bit(array: NDArray[Any], name: str, depth: int) -> NDArray[np.int16]:
+    """The planes of a picture's colours. `depth` is the bits that 16-bit numbers use."""
+    low, high = float(array.min()), float(array.max())
+    white = 1 if high <= 1 + _OVERSHOOT else 2**depth - 1 if array.dtype.type is np.uint16 else _WHITE
+    if low < -_OVERSHOOT or high > white + _OVERSHOOT:
+        raise ModelError(f"{name} has values from {low:g} to {high:g}. They must lie from 0 to 255, or from 0 to 1.")
+    scaled = array if white == _WHITE and array.dtype.kind != "f" else np.rint(array.astype(float) * (_WHITE / white))
+    return np.ascontiguousarray(np.moveaxis(scaled, 2, 0), np.int16)
 
 
 def _matching_costs(left: NDArray[Any], right: NDArray[Any], count: int, is_interpolated: bool) -> NDArray[Any]:
@@ -106,7 +117,7 @@ def segment(
     Parameters
     ----------
     scores
-        Of shape (rows, columns, classes): logits, or probabilities if every pixel's sum to one.
+        Of shape (rows, columns, classes): logits, or probabilities if none is negative and most pixels' sum to one.
     picture
         Without it, all neighbours cost `smoothness`.
     **options
@@ -119,13 +130,16 @@ def segment(
     >>> sp.images.segment(scores, [[20, 20, 200, 200]]).labels.tolist()
     [[0, 0, 1, 1]]
     """
-    scores, weights = np.asarray(scores), np.array(checks.number("smoothness", smoothness, 0, 1e100, "from 0 up"))
+    scores = as_array(scores, "scores")
+    weights = np.array(checks.number("smoothness", smoothness, 0, 1e100, "from 0 up"))
     if scores.ndim != 3 or not scores.size or scores.dtype.kind not in "biuf" or scores.shape[2] < 2:
         raise ModelError(f"scores has shape {scores.shape}. It must be (rows, columns, classes), of two or more.")
     reserve(scores.shape[:2], scores.shape[2], search_from(options).max_memory)
     logs = scores.astype(float)
-    if logs.min() >= 0 and np.abs(logs.sum(axis=2) - 1).max() < 1e-2:
+    if _are_probabilities(logs, axis=2):
         logs = log(logs)
+    elif _are_probabilities(logs, axis=0) and len(logs) > 1 and logs[0].size > len(logs) ** 2:
+        raise ModelError(f"scores has shape {scores.shape}, and sums to one on its first axis. Classes come last.")
     for place in np.argwhere(~np.isfinite(logs.max(axis=2)))[:1].tolist():
         raise ModelError(f"The scores at {place} are {scores[tuple(place)].tolist()}. The best must be finite.")
     if picture is not None:
@@ -137,3 +151,11 @@ def segment(
         squares = contrasts(picture)
         weights = weights * np.exp(-squares / (2 * squares.mean())) if squares.any() else weights
     return label(log_sum(logs, 2)[..., np.newaxis] - logs, Potts(weights), **options)
+
+
+def _are_probabilities(scores: NDArray[Any], axis: int) -> bool:
+    """A few blank or badly rounded pixels must not turn all the others into logits."""
+    if not 0 <= scores.min() <= scores.max() <= 1 + _ROUNDING:
+        return False
+    sums = scores.sum(axis=axis)
+    return bool(sums.any() and np.median(np.abs(sums[sums > 0] - 1)) < _ROUNDING)
