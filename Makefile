@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: .venv/.installed
 	$(BIN)/sumprod marginals examples/greenhouse.bif -e leaves=wilted -e alarm=quiet -t pump -t vent
@@ -14,6 +14,9 @@ lint: .venv/.installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.installed-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs docs/_build
 
 # These two settings would slow the peers' linear algebra.
 bench: benchmarks/.venv/.installed benchmarks/.venv/.installed-pgmax
@@ -32,7 +35,7 @@ $(BIN)/python:
 
 benchmarks/.venv/.installed: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv benchmarks/.venv
-	benchmarks/.venv/bin/python -m pip install --quiet --editable . --requirement benchmarks/requirements.txt
+	benchmarks/.venv/bin/python -m pip install --quiet --editable ".[dev]" --requirement benchmarks/requirements.txt
 	touch $@
 
 # PGMax pins releases that cannot be installed together, so its own requirements are named here.

@@ -60,7 +60,7 @@ def read(path: PathLike) -> Any:
     Returns
     -------
     A `BayesianNetwork`, `MarkovNetwork` or `FactorGraph`, as the file has it. A `.sumprod` file may also hold an
-    `HMM`, `CRF`, `StateSpace` or `GaussianGraph`.
+    `HMM`, `CRF`, `StateSpace`, `GaussianGraph`, `GaussianMixture`, `Recommender` or ratings.
 
     Examples
     --------

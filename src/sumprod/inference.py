@@ -54,10 +54,13 @@ def infer(model: Any, method: str = "exact", **options: Any) -> Any:
         "kikuchi" (generalised belief propagation).
     **options
         `max_memory`: bytes, or a size such as "2GB". The default is half of what the process may use.
+        `max_operations`, `executor`: for "exact", the most work that slices may take, and workers to run them on.
         `order`: for "exact", all the variables in the order in which to eliminate them.
-        `max_iterations`, `tolerance`: for the four that approximate.
+        `max_iterations`, `tolerance`: for all that approximate.
         `schedule` ("parallel" or "sequential"), `damping`, `precision`: for "bp" and "trw".
         `scale`, `offset`: for "bp" in max-product. Each log message is scaled, then moved towards zero.
+        `gap`, `effort`: for "trw", when `map` may stop, and how hard it tries to improve its assignment.
+        `seed`, `restarts`, `start`: for "vmp". "ep" takes `damping`.
         `regions`, `loop_length`: for "kikuchi", the outer regions, and the longest loop that becomes one.
 
     Examples

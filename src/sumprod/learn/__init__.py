@@ -32,11 +32,13 @@ def fit(model: Fitted, data: Any, *more: Any, **options: Any) -> Fitted:
     Parameters
     ----------
     model
-        A `BayesianNetwork`, `MarkovNetwork`, `FactorGraph`, `HMM`, `CRF` or `StateSpace`.
+        A `BayesianNetwork`, `MarkovNetwork`, `FactorGraph`, `HMM`, `CRF`, `StateSpace`, `GaussianMixture` or
+        `Recommender`.
     data
-        For a graph, a data frame or the path of a table. For the others, a sequence or a list of them.
+        For a graph, a data frame or the path of a table. For a chain, a sequence or a list of them. For a mixture,
+        points.
     *more
-        For a `CRF`, the tags.
+        For a `CRF`, the tags. For a `Recommender`, the items and the ratings, unless `data` is a frame of all three.
     **options
         `max_iterations` and `tolerance`, and those that the manual lists for each kind of model.
 
