@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from sumprod.algebra.arrays import Ints, starts_of
-from sumprod.errors import QueryError, listing
+from sumprod.errors import listing
 from sumprod.exact.fitting import Fit, whole
 from sumprod.exact.storage import place_tensors
 from sumprod.exact.tree import Tree, build_tree
@@ -80,7 +80,7 @@ class Planner:
 
     def __init__(self, model: Graph, order: Selection | None) -> None:
         self.whole = whole(hypergraph_of(model), model.variables.state_starts)
-        self._order = None if order is None else checked_order(order, model.variables)
+        self._order = model.variables.ordering(order)
         self._orderings: dict[Hashable, Ordering] = {}
         self._general: dict[bool, Blueprint] = {}
 
@@ -141,16 +141,6 @@ class Planner:
         tree = build_tree(graph, variables, ordering, stepwise=question.trace)
         sizes = place_tensors.sized(30 * len(tree.tensors))(tree, len(variables), wanted, question.trace)
         return Blueprint(fit, ordering, variables, tree, wanted, starts_of(lengths), *sizes)
-
-
-def checked_order(order: Selection, variables: Variables) -> Ints:
-    ids = variables.select(order).ravel()
-    times = np.bincount(ids, minlength=len(variables))
-    for fault, wrong in (("leaves out", times == 0), ("repeats", times > 1)):
-        if wrong.any():
-            names = listing([variables[variable] for variable in np.flatnonzero(wrong)[:1000]])
-            raise QueryError(f"An elimination order must hold each variable once, but this one {fault} {names}.")
-    return ids
 
 
 class Plan(Displayed):

@@ -14,7 +14,7 @@ from sumprod.gaussian.results import Covariances, GaussianPosterior, Mode, Value
 from sumprod.gaussian.system import System
 from sumprod.model.continuous import Gaussian
 from sumprod.model.results import Report, reported
-from sumprod.model.variables import Selection, Variables
+from sumprod.model.variables import Selection
 from sumprod.runtime.memory import describe_bytes, memory_limit
 
 # Cases are taken in chunks whose working arrays have about this many numbers.
@@ -181,16 +181,3 @@ class Engine:
             message = f"{self.method!r} did not converge within {np.max(report.iterations):,} iterations. Try 'exact'."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return report
-
-
-def checked_order(variables: Variables, order: Selection | None) -> Ints | None:
-    """The ids of an `order` option."""
-    if order is None:
-        return None
-    ids = variables.select(order).ravel()
-    times = np.bincount(ids, minlength=len(variables))
-    for odd in np.flatnonzero(times != 1)[:1]:
-        raise QueryError(
-            f"The order must hold every variable once, but has {variables[int(odd)]!r} {times[odd]} times."
-        )
-    return ids

@@ -6,7 +6,7 @@ import numpy as np
 
 from sumprod.algebra.arrays import Flags, Floats, Ints, runs
 from sumprod.errors import QueryError
-from sumprod.gaussian.engine import Engine, Solution, checked_order
+from sumprod.gaussian.engine import Engine, Solution
 from sumprod.gaussian.evidence import patterns_of
 from sumprod.gaussian.factorisation import Factorisation
 from sumprod.gaussian.graph import GaussianGraph
@@ -41,7 +41,7 @@ class GaussianEngine(Engine):
         self, model: GaussianGraph, *, order: Selection | None = None, max_memory: float | str | None = None
     ) -> None:
         super().__init__(model, max_memory)
-        self._order = checked_order(self._system.variables, order)
+        self._order = self._system.variables.ordering(order)
         self._last: tuple[bytes, Factorisation] | None = None
 
     def plan(self, evidence: Any = None) -> Plan:

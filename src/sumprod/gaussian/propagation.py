@@ -8,7 +8,7 @@ import numpy as np
 from sumprod.algebra.arrays import Flags, Floats, Ints, runs
 from sumprod.errors import ModelError
 from sumprod.gaussian.couplings import Network, network_of
-from sumprod.gaussian.engine import Engine, Solution, checked_order
+from sumprod.gaussian.engine import Engine, Solution
 from sumprod.gaussian.factorisation import WELL_CONDITIONED, probe_of
 from sumprod.gaussian.graph import GaussianGraph
 from sumprod.gaussian.messages import Gaussians, Scratch, moments, sweep
@@ -85,7 +85,7 @@ class GaussianPropagationEngine(Engine):
     ) -> None:
         super().__init__(model, max_memory)
         self._schedule = options.choice("schedule", schedule or "sequential", ("parallel", "sequential"))
-        self._order = checked_order(self._system.variables, order)
+        self._order = self._system.variables.ordering(order)
         self._max_iterations, self._tolerance = options.limits(max_iterations, tolerance)
         self._warns = self._tolerance > 0
         is_free_to_choose = schedule is None and order is None and damping is None and self._warns

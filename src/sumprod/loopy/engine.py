@@ -9,7 +9,6 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, runs
 from sumprod.errors import QueryError
-from sumprod.exact.planning import checked_order
 from sumprod.factors.forms import Chain, Form
 from sumprod.loopy.arithmetic import Rule
 from sumprod.loopy.feasible import FeasibleSearch
@@ -69,7 +68,7 @@ class LoopyEngine(Engine):
         super().__init__(model, max_memory=max_memory)
         self._precision = checked_precision(precision)
         self._schedule = None if schedule is None else choice("schedule", schedule, SCHEDULES)
-        self._order = None if order is None else checked_order(order, self._model.variables)
+        self._order = self._model.variables.ordering(order)
         if self._schedule == "parallel" and order is not None:
             raise QueryError("A parallel schedule has no order. Give schedule='sequential', or leave it out.")
         self._damping = None if damping is None else fraction("damping", damping)

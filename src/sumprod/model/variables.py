@@ -181,6 +181,18 @@ class Variables(Sequence[str]):
             raise UnknownNameError(f"{name!r} could mean any of {listing([self[match] for match in matches])}.")
         raise UnknownNameError(f"There is no variable {name!r}.{self._hint(name)} The variables are {listing(self)}.")
 
+    def ordering(self, order: Selection | None) -> Ints | None:
+        """The ids of an `order` option, if it was given."""
+        if order is None:
+            return None
+        ids = self.select(order).ravel()
+        times = np.bincount(ids, minlength=len(self))
+        for fault, wrong in (("leaves out", times == 0), ("repeats", times > 1)):
+            if wrong.any():
+                names = listing([self[variable] for variable in np.flatnonzero(wrong)[:1000].tolist()])
+                raise QueryError(f"An order must hold each variable once, but this one {fault} {names}.")
+        return ids
+
     def select(self, selection: Selection, ordered: bool = True) -> Ints:
         """The ids of a variable, of a block by its name, or of a list or array of variables, in its shape.
 
