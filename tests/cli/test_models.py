@@ -46,3 +46,15 @@ def test_convert_among_the_formats_that_hold_names(rain, tmp_path):
     for suffix in (".xmlbif", ".net", ".xdsl.gz", ".bif"):
         assert sumprod("convert", source, source := tmp_path / f"copy{suffix}") == (0, "", "")
     assert sp.read(source).table("wet").tolist() == sp.read(rain).table("wet").tolist()
+
+
+def test_info_names_the_slices(tmp_path):
+    grid = sp.FactorGraph()
+    grid.add_factors(sp.grid_edges(grid.add_variables("x", (14, 14), 2)), [[2, 1], [1, 2]])
+    sp.write(grid, tmp_path / "grid.sumprod")
+    command = "info", tmp_path / "grid.sumprod", "--max-memory", "1.5MB"
+    plan = sumprod(*command, "--json").json["plan"]
+    assert plan["slices"] == 2 ** len(plan["sliced"]) > 1
+    shown = sumprod(*command).out
+    assert f"{plan['slices']}, over {plan['sliced'][0]!r}" in shown and "in each slice" in shown
+    assert "slice" not in sumprod("info", GREENHOUSE).out

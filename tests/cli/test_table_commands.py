@@ -104,3 +104,18 @@ def test_fitting_a_structure(rain, table, tmp_path):
     net = sp.read(tmp_path / "fitted.bif")
     assert (net.table("rain").tolist(), net.table("flood")[1].tolist()) == ([0.75, 0.25], [0.75, 0.25])
     assert "cannot go with --structure" in sumprod(*fit, "--root", "rain").refusal
+
+
+def test_predict_replaces_neither_of_its_inputs(rain, table):
+    path = table("wet\nyes\n")
+    for output in (rain, path):
+        before = output.read_bytes()
+        assert "would replace the input" in sumprod("predict", rain, path, "-o", output).refusal
+        assert output.read_bytes() == before
+
+
+def test_learn_takes_the_option_that_its_message_names(rain, table, tmp_path):
+    path = table("rain,wet,floods\nno,no,3\n")
+    fit = ["learn", path, "--structure", rain, "-o", tmp_path / "fitted.bif"]
+    assert "--ignore 'floods'" in sumprod(*fit).refusal
+    assert "--hidden" in sumprod(*fit, "--ignore", "floods").refusal

@@ -198,3 +198,30 @@ def test_tables_that_cannot_be_learned_from(tmp_path, text, message):
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(sp.EvidenceError, match=message):
         chow_liu(tmp_path / "t.csv")
+
+
+def test_the_index_that_pandas_saved_is_no_variable(tmp_path):
+    frame = pd.DataFrame({"a": list("xy") * 20, "b": list("uuvv") * 10}, index=[*range(0, 60, 3)] * 2)
+    frame.to_parquet(tmp_path / "rows.parquet")
+    assert list(sp.learn.chow_liu(tmp_path / "rows.parquet").variables) == ["a", "b"]
+
+
+@pytest.mark.parametrize("kind", [int, str])
+def test_long_codes_stay_apart(kind):
+    codes = [2**62 + 1, 2**62 + 2]
+    table = {"card": [kind(code) for code in codes] * 5}
+    net = sp.learn.chow_liu(table)
+    assert list(net.states("card")) == list(map(str, codes))
+    assert sp.learn.log_likelihood(net, table).tolist() == pytest.approx([np.log(0.5)] * 10)
+
+
+def test_ids_that_repeat_are_not_binned():
+    numbers = list(range(100, 130)) * 3
+    with pytest.raises(sp.EvidenceError, match=r"looks like that of ids.*--drop 'customer_id'"):
+        sp.learn.chow_liu({"customer_id": numbers})
+    assert len(sp.learn.chow_liu({"heat index": numbers}).states("heat index")) == 5
+
+
+def test_periods_are_states():
+    frame = pd.DataFrame({"month": pd.PeriodIndex(["2024-01", "2024-02", None] * 3, freq="M")})
+    assert list(sp.learn.chow_liu(frame).states("month")) == ["2024-01", "2024-02"]

@@ -36,7 +36,10 @@ def learn(
         Path | None,
         typer.Option(metavar="MODEL", readable=False, help="Fit this model's tables. By default, learn a tree."),
     ] = None,
-    dropped: Annotated[list[str] | None, _names("--drop", "HEADER", "Leave a column out.")] = None,
+    dropped: Annotated[
+        list[str] | None,
+        typer.Option("--drop", "--ignore", metavar="HEADER", help="Leave a column out. May be repeated."),
+    ] = None,
     blanks: tables.Blanks = None,
     weights: Annotated[
         str | None, typer.Option(metavar="HEADER", help="The column of what each row counts for.")

@@ -11,6 +11,7 @@ from sumprod.cli import options
 from sumprod.cli.printing import Answer, print_answers, table
 from sumprod.cli.progress import showing_progress
 from sumprod.cli.terminal import say
+from sumprod.errors import listing
 from sumprod.files import format_of
 from sumprod.model.groups import cell_count
 from sumprod.runtime.memory import describe_bytes
@@ -43,6 +44,8 @@ def info(
             "largest_clique": float(plan.largest_clique),
             "operations": float(plan.operations),
             "memory": float(plan.memory),
+            "slices": int(plan.slices),
+            "sliced": plan.sliced,
             "complete": bool(plan.complete),
             "max_memory": float(engine.max_memory),
             "fits": fits and bool(plan.complete),
@@ -59,12 +62,15 @@ def _info_lines(answer: Answer) -> Iterator[str]:
         for key, value in answer.items()
         if key != "plan" and value is not None
     ]
+    each, in_all = (" in each slice", " in all slices") if plan["slices"] > 1 else ("", "")
+    rows.append(("", ""))
+    if plan["slices"] > 1:
+        rows.append(("slices", f"{plan['slices']:,}, over {listing(plan['sliced'])}"))
     rows += [
-        ("", ""),
-        ("width", f"{least}{plan['width']:,}"),
-        ("largest clique", f"{least}{_amount(plan['largest_clique'])} cells"),
-        ("operations", f"{least}{_amount(plan['operations'])}"),
-        ("memory", f"{least}{describe_bytes(plan['memory'])}"),
+        ("width", f"{least}{plan['width']:,}{each}"),
+        ("largest clique", f"{least}{_amount(plan['largest_clique'])} cells{each}"),
+        ("operations", f"{least}{_amount(plan['operations'])}{in_all}"),
+        ("memory", f"{least}{describe_bytes(plan['memory'])}{each}"),
         ("exact answers", f"{'fit' if plan['fits'] else 'do not fit'} in max_memory, {limit}"),
     ]
     return table(rows)

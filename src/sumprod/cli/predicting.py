@@ -10,6 +10,7 @@ import sumprod as sp
 from sumprod.cli import options, tables
 from sumprod.cli.progress import showing_progress
 from sumprod.cli.terminal import NOT_CONVERGED, displayed, emit, is_terminal, say
+from sumprod.formats.storage import as_path, check_not_input
 from sumprod.runtime.executors import connected
 
 Policy = Literal["raise", "mark", "blank"]
@@ -64,6 +65,8 @@ def predict(
 
     if answer == "impute" and targets:
         raise sp.QueryError("--answer impute fills every blank, and takes no --target.")
+    if output is not None:
+        check_not_input(as_path(output), as_path(model))
     to_screen = output is None and is_terminal(sys.stdout)
     # Rows and a bar would write over each other.
     with connected(scheduler) as executor, showing_progress(bar=not to_screen):

@@ -129,9 +129,7 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
     if mode is not None and not os.access(path, os.W_OK):
         raise PermissionError("The file is read-only")
     target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".sumprod-{os.urandom(8).hex()}.tmp")
-    _unfinished.add(temporary)
-    try:
+    with temporary_beside(target) as temporary:
         with temporary.open("xb") as file:
             if mode is not None:
                 temporary.chmod(stat.S_IMODE(mode))
@@ -139,6 +137,15 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(target)
+
+
+@contextmanager
+def temporary_beside(target: Path) -> Iterator[Path]:
+    """A hidden name for a file or a folder. What has it is deleted when the block ends, or on Ctrl-C."""
+    temporary = target.with_name(f".sumprod-{os.urandom(8).hex()}.tmp")
+    _unfinished.add(temporary)
+    try:
+        yield temporary
     finally:
         _discard(temporary)
 
@@ -150,9 +157,25 @@ def discard_unfinished() -> None:
 
 
 def _discard(temporary: Path) -> None:
+    closed = temporary.with_suffix(".closed")
     with suppress(OSError):
-        temporary.unlink()
+        if temporary.is_dir():
+            # Under a new name, a task that is still running cannot add to it.
+            temporary.rename(closed)
+        else:
+            temporary.unlink()
+    if os.path.lexists(closed):
+        import shutil
+
+        shutil.rmtree(closed, ignore_errors=True)
     _unfinished.discard(temporary)
+
+
+def check_not_input(output: Path, read: Path) -> None:
+    """Refuse to replace a file that is being read, under any of its names."""
+    with suppress(OSError):
+        if output.is_file() and output.samefile(read):
+            raise FileError(f"Cannot write {output}, since that would replace the input {read}. Name another file.")
 
 
 def _reason(error: Exception) -> str:

@@ -28,7 +28,8 @@ class Marks:
 
     def __init__(self, given: Iterable[object]) -> None:
         self.texts = {loose(str(mark)) for mark in given}
-        self.numbers = [number for text in self.texts if (number := number_in(text, ".")) is not None]
+        readings = (number_in(text, "," if number_in(text, ".") is None else ".") for text in self.texts)
+        self.numbers = [number for number in readings if number is not None]
 
     def __contains__(self, label: object) -> bool:
         text = loose(str(label))
@@ -59,7 +60,7 @@ class CellReader:
         """Set each cell's position, UNOBSERVED or UNKNOWN, and tell whether any may be UNKNOWN."""
         if not isinstance(self.states, Intervals):
             return self._read_labels(column, positions)
-        numbers, edges = self.numbers.read(column, place), self.states.edges
+        numbers, edges = self.numbers.read(column, place, self.marks.texts), self.states.edges
         positions[:] = np.searchsorted(edges[1:-1], numbers, side="right")
         positions[(numbers < edges[0]) | (numbers > edges[-1])] = UNKNOWN
         positions[np.isin(numbers, self.marks.numbers)] = UNOBSERVED

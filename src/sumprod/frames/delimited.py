@@ -80,7 +80,7 @@ class CsvSource(Source):
 
     def __init__(self, part: "CsvPart", decimal: str | None) -> None:
         super().__init__(str(part.path), [unescaped(part.layout.names[cell]) for cell in part.cells], [part])
-        self._part, self.decimal, self.favours_commas = part, decimal, part.layout.separator == ";"
+        self._part, self.path, self.decimal, self.favours_commas = part, part.path, decimal, part.layout.favours_commas
 
     def without_empty_rows(self) -> Source:
         part = copy.copy(self._part)

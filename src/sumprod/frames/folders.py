@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sumprod.errors import FileError
+from sumprod.formats.storage import temporary_beside
 
 _PART_NAME = re.compile(r"part-[0-9]{5,}\.parquet")
 
@@ -25,35 +26,30 @@ def names_folder(path: Path) -> bool:
 def writing_folder(path: Path) -> Iterator[Path]:
     """Give a hidden folder to write parts in, which takes the path's place only if the block ends without an error."""
     target = Path(os.path.realpath(path))
-    staging, discarded = (target.with_name(f".sumprod-{os.urandom(8).hex()}.tmp") for _ in range(2))
-    with _naming(path):
-        _check_replaceable(path)
-        staging.mkdir()
-    try:
+    with temporary_beside(target) as staging:
+        with _naming(path):
+            _check_replaceable(path)
+            staging.mkdir()
         yield staging
         with _naming(path):
             # A worker that was killed leaves its unfinished file.
             for stray in _strays(staging):
                 stray.unlink(missing_ok=True)
             _check_replaceable(path)
-            _swap(staging, target, discarded)
-    finally:
-        # Under a new name, a task that is still running cannot add to it.
-        with suppress(OSError):
-            staging.rename(discarded)
-        shutil.rmtree(discarded, ignore_errors=True)
+            _swap(staging, target)
 
 
-def _swap(new: Path, target: Path, old: Path) -> None:
+def _swap(new: Path, target: Path) -> None:
+    """Exchange two folders. The old one has a name that is never deleted until the new one is in place."""
+    old = new.with_suffix(".old")
     if target.exists():
         shutil.copymode(target, new)
         target.rename(old)
     try:
         new.rename(target)
-    except BaseException:
+    finally:
         with suppress(OSError):
-            old.rename(target)
-        raise
+            old.rename(target if new.exists() else new)
 
 
 def _strays(folder: Path) -> list[Path]:

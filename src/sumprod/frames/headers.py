@@ -13,6 +13,8 @@ from sumprod.model.variables import Variables
 
 # The least share of their letters that two names have in common if one is taken for a slip of the other.
 _NEAR = 0.75
+# The fewest letters of a header that is taken for the start of a name, as Temp is of temperature.
+_SHORTEST_ABBREVIATION = 4
 _ASIDE = re.compile(r"\s*[(\[][^\d()\[\]]*[)\]]\s*$")
 
 
@@ -108,4 +110,5 @@ def _letters(name: str) -> str:
 def _nearest(text: str, names: Collection[str]) -> str | None:
     if text in names:
         return text
-    return next(iter(difflib.get_close_matches(text, names, 1, _NEAR)), None)
+    longer = (name for name in names if len(text) >= _SHORTEST_ABBREVIATION and name.startswith(text))
+    return next(iter(difflib.get_close_matches(text, names, 1, _NEAR) or longer), None)

@@ -31,6 +31,19 @@ def is_numeric(column: Column) -> bool:
     return not isinstance(column, Labelled) and any(is_kind(column.type) for is_kind in kinds)
 
 
+def is_opaque(array: Any) -> bool:
+    """Whether Arrow cannot spell the values, or would spell what it stores: 648 for the month 2024-01."""
+    kind = array.type
+    return isinstance(kind, pa.BaseExtensionType) or pa.types.is_nested(kind) or pa.types.is_duration(kind)
+
+
+def spelled_out(array: Any) -> Any:
+    """Each cell as Python spells it."""
+    is_of_pandas = getattr(array.type, "extension_name", "").startswith("pandas.")
+    cells = array.to_pandas().to_numpy(object, na_value=None) if is_of_pandas else array.to_pylist()
+    return pa.array([None if cell is None else str(cell) for cell in cells], pa.large_string())
+
+
 def whole(column: Column) -> Any:
     """An Arrow column as one array."""
     if not isinstance(column, pa.ChunkedArray):
@@ -56,8 +69,8 @@ def labelled(column: Column) -> Labelled:
         return found
     if pa.types.is_null(array.type):
         return Labelled(np.zeros(len(array), np.uint8), [None])
-    if pa.types.is_nested(array.type):
-        array = pa.array([None if cell is None else str(cell) for cell in array.to_pylist()], pa.string())
+    if is_opaque(array):
+        array = spelled_out(array)
     if not pa.types.is_dictionary(array.type):
         array = array.dictionary_encode()
     values, codes = array.dictionary, array.indices

@@ -21,6 +21,7 @@ class Layout(NamedTuple):
     lines_above: int  # The lines before the first row of data.
     unused: list[int]  # The columns that have neither a name nor, so far, a value.
     has_rows: bool
+    favours_commas: bool  # Whether it has semicolons, or a number that can only have a decimal comma.
     fit: tuple[bool, float, int, int]  # Higher for a reading that explains more of the lines.
 
 
@@ -71,7 +72,12 @@ def _layout(rows: list[_Row], separator: str, header: bool) -> Layout | None:
     share = sum(len(row.cells) == len(names) for row in body) / len(body) if body else 1.0
     fit = (len(names) > 1 and not is_data and (top == 0 or share > 0.5), share * (not is_data), -top, len(names))
     unused = [place for place, name in enumerate(names) if not name and place not in used]
-    return Layout(separator, names, first.stop if header else first.start, unused, bool(body), fit)
+    commas = separator == ";" or any(_has_decimal_comma(cell) for row in body for cell in row.cells if "," in cell)
+    return Layout(separator, names, first.stop if header else first.start, unused, bool(body), commas, fit)
+
+
+def _has_decimal_comma(cell: str) -> bool:
+    return number_in(cell, ",") is not None and number_in(cell, ".") is None
 
 
 def _header_row(rows: list[_Row], width: int) -> int:

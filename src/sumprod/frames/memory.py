@@ -53,6 +53,8 @@ class _Polars(Frame):
         series = self.native.to_series(place)
         if series.dtype == polars.Object:
             return _mixed(series.to_numpy())
+        if str(series.dtype) in ("Int128", "UInt128"):
+            series = series.cast(polars.String)  # Arrow has no such integers.
         # At the newest level, text is handed over with no copy.
         return series.to_arrow(compat_level=polars.CompatLevel.newest() if series.dtype == polars.String else None)
 
@@ -85,10 +87,10 @@ class _Pandas(Frame):
         series = self.native.iloc[:, place]
         if isinstance(series.dtype, pandas.CategoricalDtype):
             return Labelled(series.array.codes.astype(np.int32) + 1, [None, *series.array.categories.tolist()], True)
-        if series.dtype != object or pandas.api.types.infer_dtype(series) == "string":
+        if series.dtype != object or pandas.api.types.infer_dtype(series) == "string" or _holds_lists(series):
             try:
                 return pa.array(series, from_pandas=True)
-            except (pa.ArrowException, TypeError, UnicodeError):
+            except (pa.ArrowException, TypeError, UnicodeError, OverflowError):
                 pass  # Arrow holds no sparse or complex numbers, and no text that is not Unicode.
         return _mixed(series.to_numpy(object, na_value=None))
 
@@ -101,6 +103,7 @@ class _Pandas(Frame):
         if added:
             extra = pa.table(dict(added)).to_pandas().set_axis(frame.index)
             frame = pandas.concat([frame, extra], axis=1)
+            frame.columns.name = self.native.columns.name
             frame.attrs = self.native.attrs
         return frame
 
@@ -118,6 +121,22 @@ class _Pandas(Frame):
     def place(self, row: int) -> str:
         (label,) = self.native.index[row : row + 1].tolist()
         return f"Row {row}" if label == row else f"Row {row} (index {label!r})"
+
+
+def _holds_lists(series: Any) -> bool:
+    return any(isinstance(cell, list | np.ndarray) for cell in series.dropna().iloc[:1])
+
+
+def as_pandas(table: Any) -> Any:
+    """An Arrow table as a pandas frame. Whole numbers with blanks stay whole, since floats would round long ids."""
+    import pandas
+
+    frame = table.to_pandas()
+    for place, column in enumerate(table.columns):
+        if pa.types.is_integer(column.type) and column.null_count:
+            name = f"{'U' * pa.types.is_unsigned_integer(column.type)}Int{column.type.bit_width}"
+            frame.isetitem(place, pandas.api.types.pandas_dtype(name).__from_arrow__(column))
+    return frame
 
 
 def _like(dtype: Any, column: Any) -> Any:
@@ -142,7 +161,9 @@ def _mixed(cells: Any) -> Labelled:
     try:
         numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
     except TypeError:
-        return _mixed([cell if cell is None else str(cell) for cell in cells])
+        # NumPy would leave out the middle of a long array.
+        plain = (cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells)
+        return _mixed([cell if cell is None else str(cell) for cell in plain])
     return Labelled(np.fromiter(map(numbers.__getitem__, keys), np.int32, len(keys)), [cell for _, cell in numbers])
 
 

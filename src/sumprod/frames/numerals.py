@@ -1,7 +1,7 @@
 """Numbers that are written as text, with a decimal point or a decimal comma."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -39,8 +39,8 @@ class NumberReader:
     def __init__(self, source: Source) -> None:
         self.mark, self.favours_commas = source.decimal, source.favours_commas
 
-    def read(self, column: Column, place: Callable[[int], str]) -> Floats:
-        """Each cell's number, or NaN if it has none. `place` names a row for an error."""
+    def read(self, column: Column, place: Callable[[int], str], blanks: Collection[str] = ()) -> Floats:
+        """Each cell's number, or NaN if it has none or is one of `blanks`. `place` names a row for an error."""
         array = whole(as_arrow(column))
         if pa.types.is_dictionary(array.type):
             array = array.dictionary_decode()
@@ -51,6 +51,8 @@ class NumberReader:
         if not is_text(array):
             return np.full(len(array), np.nan)
         texts = pc.replace_substring(pc.utf8_trim_whitespace(array.cast(pa.large_string())), "\u2212", "-")
+        if blanks:
+            texts = pc.if_else(pc.is_in(texts, pa.array(blanks, texts.type)), None, texts)
         mark = self.mark or self._choose(texts, place)
         plain = pc.replace_substring_regex(pc.if_else(_spells(texts, mark), texts, None), _GROUPING[mark], "")
         return pc.replace_substring(plain, mark, ".").cast(pa.float64()).to_numpy(False)
@@ -69,7 +71,8 @@ class NumberReader:
         if shown:
             self.mark = shown[0]
             return self.mark
-        doubtful = fits["."] & _flags(pc.match_substring_regex(texts, "[.,]" if self.favours_commas else ","))
+        has_point = fits["."] & _flags(pc.match_substring(texts, "."))
+        doubtful = fits["."] & _flags(pc.match_substring(texts, ",")) | has_point & self.favours_commas
         for row in np.flatnonzero(doubtful)[:1].tolist():
             text = texts[row].as_py()
             raise EvidenceError(
@@ -77,6 +80,8 @@ class NumberReader:
                 "cell shows which. Name the decimal mark: --decimal for the command, or "
                 "sp.csv_file(path, decimal=',') in Python."
             )
+        # Once 1.250 has been read with a decimal point, a later batch may not have the other mark.
+        self.mark = "." if has_point.any() else None
         return "."
 
 

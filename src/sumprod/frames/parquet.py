@@ -51,6 +51,10 @@ class ParquetPart(Part):
         with _opened(self.path, self._location) as file:
             return file.metadata.num_rows
 
+    def schema(self) -> Any:
+        with _opened(self.path, self._location) as file:
+            return file.schema_arrow
+
     def place(self, row: int) -> str:
         return f"{self.path}, row {row}"
 
@@ -83,7 +87,7 @@ def parquet_source(path: Path) -> Source:
     names += [name for name in constants[0] if name not in names]
     parts = [ParquetPart(file, names, own) for file, own in zip(files, constants, strict=True)]
     source = Source(str(path), names, parts)
-    source.folder = path if path.is_dir() else None
+    source.path = path
     return source
 
 

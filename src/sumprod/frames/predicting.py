@@ -14,13 +14,13 @@ import numpy as np
 import pyarrow as pa
 
 from sumprod.errors import ConvergenceWarning, EvidenceError, FileError, QueryError, listing
-from sumprod.formats.storage import PathLike, as_path
+from sumprod.formats.storage import PathLike, as_path, check_not_input
 from sumprod.frames.encoding import Encoder, batch_rows
 from sumprod.frames.filling import filled
 from sumprod.frames.folders import names_folder, part_name, writing_folder
 from sumprod.frames.headers import match_headers
 from sumprod.frames.labels import as_arrow
-from sumprod.frames.memory import Frame
+from sumprod.frames.memory import Frame, as_pandas
 from sumprod.frames.queries import QUERIES, Completions, Query
 from sumprod.frames.reading import is_parquet, open_table, stacked
 from sumprod.frames.scoring import Scorer
@@ -192,19 +192,23 @@ class Job:
             yield pa.table([*map(as_arrow, columns), *added.values()], [*(name for name, _ in index), *names, *added])
 
     def _write(self, output: Path) -> None:
-        folder = self.source.folder
-        to_folder = folder is not None and names_folder(output)
-        if (
-            folder is not None
-            and (to_folder or is_parquet(output))
-            and output.resolve().is_relative_to(folder.resolve())
-        ):
-            raise FileError(f"Cannot write {output} inside {folder}, since it would become a part of that table.")
+        path = self.source.path
+        is_folder = path is not None and path.is_dir()
+        to_folder = is_folder and names_folder(output)
+        if path is not None:
+            check_not_input(output, path)
+            if is_folder and (to_folder or is_parquet(output)) and output.resolve().is_relative_to(path.resolve()):
+                raise FileError(f"Cannot write {output} inside {path}, since it would become a part of that table.")
         if not to_folder:
-            write_tables(self.tables(), output)
+            write_tables(self.tables(), output, self._kept_fields() if is_folder else ())
             return
         with writing_folder(output) as staging:
             list(self._on_workers(functools.partial(_write_part, staging), list(enumerate(self.source.split()))))
+
+    def _kept_fields(self) -> Iterator[Any]:
+        """The type, in each file of a folder, of each column that is passed on as it is."""
+        kept = set(self.source.names) - {self.source.names[place] for place in self.encoder.places if self.fills}
+        return (field for part in self.source.parts for field in part.schema() if field.name in kept)
 
     def run(self, output: PathLike | None) -> Any:
         (part, *_), result = self.source.parts, None
@@ -215,7 +219,7 @@ class Job:
             result = self._extended(part)
         else:
             result = stacked(list(self.tables()))
-            result = result.to_pandas() if importlib.util.find_spec("pandas") else result
+            result = as_pandas(result) if importlib.util.find_spec("pandas") else result
         if self.unconverged:
             warnings.warn(self.failure_to_converge, ConvergenceWarning, stacklevel=5)
         return result

@@ -58,6 +58,10 @@ class Part:
         """The number of rows, in a part of a folder."""
         raise NotImplementedError
 
+    def schema(self) -> Any:
+        """The Arrow types of the stored columns, in a part of a folder."""
+        raise NotImplementedError
+
 
 class Source:
     """A data frame, a file or a folder of files.
@@ -70,8 +74,8 @@ class Source:
         The header.
     index_names
         The names in a pandas index, which are not columns.
-    folder
-        The folder whose files are its parts, if there is one.
+    path
+        Its file, or the folder whose files are its parts. None for a data frame.
     is_text
         Whether its header is only a line of text, which may be missing.
     decimal
@@ -80,7 +84,7 @@ class Source:
         Whether it was saved where 1.234 may be over a thousand.
     """
 
-    folder: Path | None = None
+    path: Path | None = None
     is_text = False
     decimal: str | None = None
     favours_commas = False

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ import pyarrow.compute as pc
 from sumprod.errors import FileError
 from sumprod.formats.storage import PathLike, as_path, save, writing
 from sumprod.frames.escaping import csv_cell, csv_cells
-from sumprod.frames.labels import is_numeric, whole
+from sumprod.frames.labels import is_numeric, is_opaque, spelled_out, whole
 from sumprod.frames.reading import is_parquet, is_workbook, tables_of
 from sumprod.runtime.threads import for_each
 
 _TEXT = pa.large_string()
+# CSV under such a name would be a file that nothing opens.
+_OTHER_SUFFIXES = (".arrow", ".feather", ".json", ".jsonl", ".pkl", ".zip", ".bz2", ".xz", ".zst")
 
 
 def write_table(data: Any, path: PathLike) -> None:
@@ -36,13 +39,16 @@ def write_table(data: Any, path: PathLike) -> None:
     write_tables(tables_of(data), path)
 
 
-def write_tables(tables: Iterable[Any], path: PathLike) -> None:
-    """Write one or more Arrow tables with the same columns, in turn, to one file in the format of its suffix."""
+def write_tables(tables: Iterable[Any], path: PathLike, fields: Iterable[Any] = ()) -> None:
+    """Write one or more Arrow tables with the same columns, in turn, to one file in the format of its suffix.
+
+    `fields` are the types that later tables may have, which a Parquet file must make room for at its start.
+    """
     path = as_path(path)
-    if is_workbook(path):
+    if is_workbook(path) or path.suffix.lower() in _OTHER_SUFFIXES:
         raise FileError(f"Cannot write {path}: A table is written as CSV or Parquet. End its name with .csv.")
     if is_parquet(path):
-        _write_parquet(iter(tables), path)
+        _write_parquet(iter(tables), path, fields)
         return
     separator = "\t" if path.name.lower().endswith((".tsv", ".tsv.gz")) else ","
     save(path, csv_text(tables, separator, is_file=True))
@@ -83,22 +89,26 @@ def _cells(array: Any) -> Any:
     if is_numeric(array):
         return array.cast(_TEXT)
     try:
-        texts = array.cast(_TEXT)
+        texts = spelled_out(array) if is_opaque(array) else array.cast(_TEXT)
     except pa.ArrowException:
-        texts = pa.array([None if cell is None else str(cell) for cell in array.to_pylist()], _TEXT)
+        texts = spelled_out(array)
     return csv_cells(texts)
 
 
-def _write_parquet(tables: Iterator[Any], path: Path) -> None:
+def _write_parquet(tables: Iterator[Any], path: Path, fields: Iterable[Any]) -> None:
     import pyarrow.parquet as pq
 
     first = next(tables)
     names = first.column_names
     if len(set(names)) < len(names):
         raise FileError(f"Cannot write {path}: Two columns are called {max(names, key=names.count)!r}.")
+    schema = first.schema
+    for field in dict.fromkeys(fields):
+        with suppress(pa.ArrowException):
+            schema = pa.unify_schemas([schema, pa.schema([field])], promote_options="permissive")
     try:
-        with writing(path) as file, pq.ParquetWriter(file, first.schema) as writer:
+        with writing(path) as file, pq.ParquetWriter(file, schema) as writer:
             for table in itertools.chain([first], tables):
-                writer.write_table(table.cast(first.schema))
+                writer.write_table(table.cast(schema))
     except pa.ArrowException as error:
         raise FileError(f"Cannot write {path}: {error}.") from None

@@ -1,5 +1,6 @@
 """Finds the variables of a table that has no model yet: each column's states, or its intervals."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -25,6 +26,8 @@ from sumprod.runtime.threads import for_each
 DEFAULT_BINS = 5
 # States depend on the whole of a column, so there is no use in short batches.
 _ROWS_AT_ONCE = 1 << 30
+# Where pandas keeps a frame's index in a Parquet file. As in the frame, it is no column.
+_STORED_INDEX = re.compile(r"__index_level_[0-9]+__")
 _NO_HEADER = "If there is no header, give --no-header, or sp.csv_file(path, header=False) in Python."
 
 
@@ -60,7 +63,7 @@ def read_columns(
     weigher, marks = Weigher(weights, source), marks_by_column(blanks, source)
     dropped = [drop] if isinstance(drop, str) or not isinstance(drop, Iterable) else drop
     skipped = {*weigher.places, *(place_of(name, source) for name in dropped if name is not None)}
-    places = [place for place in range(len(source.names)) if place not in skipped]
+    places = [at for at, name in enumerate(source.names) if at not in skipped and not _STORED_INDEX.fullmatch(name)]
     names = [source.names[place].strip() for place in places]
     _check_names(names, source)
     chosen = dict(bins) if isinstance(bins, Mapping) else {...: bins}

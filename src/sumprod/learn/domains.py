@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sumprod.algebra.arrays import Floats, Ints
 from sumprod.errors import EvidenceError, UnknownNameError, listing
@@ -25,8 +26,12 @@ MOST_NUMBERED_STATES = 12
 MOST_STATES = 1000
 # In fewer rows than this, it is no surprise that all values differ.
 _LEAST_ID_ROWS = 10
-_ID_HEADER = re.compile(r"(?i:(.*[\W_])?(id|uuid|index|row))|.*[a-z]I[dD]|Unnamed: 0|")
-_CODE = re.compile(r"0[0-9]+")
+# Such a column holds ids even if they repeat, whereas a UV index or a row of seats may be a measurement.
+_SURE_ID_HEADER = re.compile(r"(?i:(.*[\W_])?(id|uuid))|.*[a-z]I[dD]|Unnamed: 0|")
+_ID_HEADER = re.compile(_SURE_ID_HEADER.pattern + r"|(?i:(.*[\W_])?(index|row))")
+# Numbers of so many digits can differ and yet round to one float.
+_CODE_DIGITS = 16
+_CODE = re.compile(rf"0[0-9]+|[0-9]{{{_CODE_DIGITS},}}")
 
 Place = Callable[[int], str]
 
@@ -50,7 +55,7 @@ class Finder:
         if isinstance(bins, Iterable | Intervals):
             return self.declared(column, bins if isinstance(bins, Intervals) else Intervals(bins))
         bins = options.optional_count(f"bins of {self.name!r}", bins, 1)
-        if is_numeric(column):
+        if is_numeric(column) and not _has_codes(column):
             encoded = whole(column).dictionary_encode(null_encoding="encode")
             values = NumberReader(self.source).read(encoded.dictionary, self.place)
             return self._of_numbers(encoded.indices.to_numpy(), values, bins, is_chosen)
@@ -99,7 +104,7 @@ class Finder:
         is_demanded = is_chosen and bins is not None
         if not is_demanded and 2 * sum(word[-1].isdigit() for word in present) <= len(present):
             return None
-        if all(word.isascii() and word.isdecimal() and len(word) < 16 for word in present):
+        if all(word.isascii() and word.isdecimal() for word in present):
             is_code = not is_demanded and any(map(_CODE.fullmatch, present))
             return None if is_code else np.array([np.nan if word is None else float(word) for word in words])
 
@@ -130,7 +135,7 @@ class Finder:
         if not are_states:
             counts = np.bincount(ranks, np.bincount(codes, minlength=len(numbers))[is_number], len(values))
             if is_whole and not is_chosen:
-                self._check_numbering(numbers[codes] if counts.max() == 1 else None)
+                self._check_numbering(numbers[codes] if counts.max() == 1 else None, len(values))
                 # Values that are few only because the rows are few, and lie far apart, are measurements.
                 is_scale = 2 * len(values) <= counts.sum() or np.ptp(values) < MOST_NUMBERED_STATES
                 are_states = len(values) <= MOST_NUMBERED_STATES and bool(is_scale)
@@ -169,8 +174,13 @@ class Finder:
                 f"so it looks like ids or free text. {self._how_to_drop} {self._how_to_keep}"
             )
 
-    def _check_numbering(self, unique: Floats | None) -> None:
-        """Refuse whole numbers that all differ, if they are called ids, or count up, or fill most of their range."""
+    def _check_numbering(self, unique: Floats | None, count: int) -> None:
+        """Refuse many whole numbers that are called ids, and ones that all differ and count up or fill their range."""
+        if unique is None and count > MOST_NUMBERED_STATES and _SURE_ID_HEADER.fullmatch(self.name):
+            raise EvidenceError(
+                f"The column {self.name!r} of {self.source.title} has {count:,} different whole numbers, and its name "
+                f"looks like that of ids. {self._how_to_drop} {self._how_to_keep}"
+            )
         if unique is None:
             return
         unique = unique[~np.isnan(unique)]
@@ -197,6 +207,10 @@ def _tally(codes: Ints, texts: list[str | None]) -> Counter[str]:
         if text is not None and count:
             tally[text] += count
     return tally
+
+
+def _has_codes(column: Column) -> bool:
+    return pa.types.is_integer(column.type) and (pc.max(column).as_py() or 0) >= 10 ** (_CODE_DIGITS - 1)
 
 
 def _is_categorical(column: Column) -> bool:

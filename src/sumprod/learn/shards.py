@@ -97,8 +97,8 @@ def _read(
     if not has_column.all():
         names = listing([variables[variable] for variable in np.flatnonzero(~has_column)[:1000]])
         raise EvidenceError(
-            f"The table has no column for {names}. Map a header to each with columns={{header: variable}}, "
-            "or list in hidden those that are never observed."
+            f"The table has no column for {names}. Map a header to each with columns={{header: variable}} "
+            "(--column HEADER=VARIABLE), or list in hidden (--hidden) those that are never observed."
         )
     weights = np.ones(len(observed)) if weights is None else weights
     cases = Cases(observed, weights, np.arange(len(observed)), source.parts[0] if is_part else None)
