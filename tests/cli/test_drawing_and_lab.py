@@ -29,7 +29,7 @@ def test_draw_shows_bars_when_there_is_evidence(rain, tmp_path):
         (["lab", "-e", "rain=no", "-e", "rain=yes"], "twice"),
         (["lab", "--lesson", "chain"], "not both"),
         (["lab", "--method", "trw", "--rule", "max"], "'sum'"),
-        (["lab", "--port", "70000"], "Cannot listen"),
+        (["lab", "--port", "70000"], "from 0 to 65,535"),
     ],
 )
 def test_refusals(rain, arguments, words):

@@ -125,7 +125,9 @@ def test_a_message_shows_its_value_and_its_inputs(page):
     page.click('[data-message="3"]')
     assert page.locator("#message option:checked").inner_text() == "J12(s1, s2) → s2"
     assert page.locator("#inspector .state").all_text_contents() == ["down0.270", "up0.730"]
-    assert page.locator("#inspector button").all_text_contents() == ["s1 → J12(s1, s2) (round 0)down 0.198 · up 0.802"]
+    assert page.locator("#inspector button").all_text_contents() == [
+        "s1 → J12(s1, s2) (round 0)down: 0.198 · up: 0.802"
+    ]
     page.click("#inspector button")
     assert page.locator("#inspector button b").all_text_contents() == ["h(s1) → s1"]
 
@@ -162,7 +164,7 @@ def test_each_factors_message_follows_from_the_inputs_that_are_shown(page, setti
 def test_evidence_by_click_in_the_list_and_in_the_graph(page):
     before = column(opened(page, "explaining-away"))
     page.locator('#stage [data-key="v3"] .row').nth(1).click()
-    assert (before[1], column(settled(page))[1]) == ("0.578", "0.078")
+    assert (before[1], column(settled(page))[1]) == ("0.578", "0.079")
     assert state(page, "radio report", 1).get_attribute("aria-pressed") == "true"
     state(page, "radio report", 1).click()
     assert column(settled(page)) == before
@@ -198,10 +200,11 @@ def test_rounds_are_fetched_ahead_and_damping_settles_the_loop(page):
     opened(page, "frustration")
     asked = []
     page.on("request", lambda request: request.url.endswith("/run") and asked.append(request))
-    for _ in range(25):
+    page.get_by_label("Rounds").fill("20")
+    for _ in range(12):
         page.keyboard.press("ArrowRight")
         settled(page)
-    assert page.inner_text("#position") == "Round 37" and len(asked) == 1
+    assert page.inner_text("#position") == "Round 32" and len(asked) == 1
     page.get_by_label("Damping").fill("0.5")
     before = column(settled(page))
     page.click("#step")

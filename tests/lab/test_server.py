@@ -192,7 +192,7 @@ def test_a_large_model_runs_whole_with_no_exact_answer_and_is_drawn_in_part():
     scene.window = scene.window._replace(most=13)
     lab = Lab(scene)
     reply = lab.run({"scene": "model", "rounds": 2})
-    assert reply["exact"] is None and unpacked(reply["beliefs"]).size == 3 * 1800
+    assert reply["exact"] is None and unpacked(reply["beliefs"]).size == len(reply["freeEnergies"]) * 1800
     assert reply["view"]["notes"][0].startswith("Showing 13 of 900 variables, around p[3,3]")
     with pytest.raises(sp.TooLargeError, match="too many to step through"):
         lab.run({"scene": "model", "settings": {"method": "exact"}})

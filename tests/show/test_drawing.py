@@ -206,7 +206,8 @@ def test_saving(clinic, tmp_path):
         drawing.save(tmp_path / name)
     assert (tmp_path / "a.SVG").read_text() == drawing._repr_svg_()
     assert (tmp_path / "a.dot").read_text() == drawing.to_dot()
-    assert Image.open(tmp_path / "a.png").width == 2 * int(ElementTree.fromstring(drawing.to_svg()).get("width"))
+    with Image.open(tmp_path / "a.png") as picture:
+        assert picture.width == 2 * int(ElementTree.fromstring(drawing.to_svg()).get("width"))
     with pytest.raises(sp.FileError, match=r"\.svg, \.png, \.dot"):
         drawing.save(tmp_path / "a.pdf")
 
@@ -226,7 +227,7 @@ def test_another_process_draws_the_same(clinic, tmp_path):
         ({"kind": "tree"}, "'junction-tree'"),
         ({"around": "lunk"}, "lunk"),
         ({"radius": 1}, "around"),
-        ({"max_variables": 10**6}, "at most 2,000"),
+        ({"max_variables": 10**6}, "at most 1,000"),
         ({"path": "asia"}, "a pair"),
         ({"path": ("asia", "tub"), "blanket": "tub"}, "not both"),
         ({"evidence": [{}, {}]}, "batch"),

@@ -48,10 +48,14 @@ def draw(
     if bars is None:
         bars = kind != "junction-tree" and bool(findings or evidence_file or method)
     with showing_progress():
-        graph, engine, evidence = options.question(model, findings, evidence_file, method or "exact", max_memory)
-        if isinstance(evidence, list):
-            raise sp.QueryError(f"A drawing shows one case, but {evidence_file} holds a batch.")
-        posterior = engine.marginals(evidence) if bars else None
+        if bars or findings or evidence_file:
+            graph, engine, evidence = options.question(model, findings, evidence_file, method or "exact", max_memory)
+            if isinstance(evidence, list):
+                raise sp.QueryError(f"A drawing shows one case, but {evidence_file} holds a batch.")
+            posterior = engine.marginals(evidence) if bars else None
+        else:
+            # With no engine, a network needs no tables.
+            graph, evidence, posterior = options.graph_at(model), {}, None
         picture = drawing.draw(
             graph,
             posterior,

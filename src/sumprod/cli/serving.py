@@ -53,6 +53,8 @@ def lab(
         raise sp.QueryError("Give a model or --lesson, not both.")
     if model is None and around:
         raise sp.QueryError("--around is for a large model, but none was given.")
+    if output is None and rounds is not None:
+        raise sp.QueryError("--rounds is the length of a recording, so it needs -o FILE.html.")
     if output is not None and output.suffix.lower() not in (".html", ".htm"):
         raise sp.FileError(f"Cannot record a run as {output}. The name must end in .html.")
     with showing_progress():

@@ -122,7 +122,7 @@ def _chest_clinic(smokers: float, travellers: float) -> Graph:
 
 
 _CODEWORD = np.array([0, 1, 1, 0, 0, 1, 1])
-_BIT_POSITIONS = [(-2.6, -1.0), (2.6, -1.0), (0, -1.25), (0, 1.7), (-2.2, 0.85), (2.2, 0.85), (0, 0)]
+_BIT_POSITIONS = [(-2.6, -1.0), (2.6, -1.0), (0, -1.5), (0, 1.7), (-2.2, 0.85), (2.2, 0.85), (0, 0)]
 
 
 def _received(flipped: float) -> Any:
@@ -255,7 +255,7 @@ LESSONS = {
         ),
         _picture,
         (Slider("noise", "Noise", 0.02, 0.45, 0.01, 0.15), Slider("smoothing", "Smoothing", 0, 3, 0.05, 1.1)),
-        first_round=3,
+        first_round=0,
         extras=_pictures,
     ),
 }

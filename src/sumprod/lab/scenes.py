@@ -26,7 +26,8 @@ MOST_DRAWN = 300
 # The cells of all cliques, up to which exact answers are worked out, and up to which their steps are.
 MOST_EXACT_CELLS, MOST_STEPPED_CELLS = 1e8, 1e7
 _MOST_WRITTEN_OUT = 1 << 12
-_MAX_MEMORY = "2GB"
+# Every round of Kikuchi sweeps its regions many times, so their size also bounds its time.
+_MAX_MEMORY, _MAX_REGION_MEMORY = "2GB", "64MB"
 _ENGINES_KEPT = 8
 
 
@@ -112,7 +113,8 @@ class Scene:
         return model
 
     def _infer(self, values: tuple[float, ...], method: str, **choices: Any) -> Any:
-        return infer(self._model(values), method, max_memory=_MAX_MEMORY, **choices)
+        memory = _MAX_REGION_MEMORY if method == "kikuchi" else _MAX_MEMORY
+        return infer(self._model(values), method, max_memory=memory, **choices)
 
 
 def scene_of(model: Graph, title: str, around: Sequence[str] = ()) -> Scene:

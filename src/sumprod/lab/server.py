@@ -7,14 +7,16 @@ from typing import Any
 
 from sumprod.errors import QueryError, SumprodError
 from sumprod.lab.session import Lab
+from sumprod.model import options
 from sumprod.runtime import progress
 from sumprod.runtime.packages import require
 
 ADDRESS = "127.0.0.1"
 MOST_REQUEST_BYTES = 128 * 1024
 POLICY = "default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:"
+_SERVED_POLICY = f"{POLICY}; script-src 'self'; style-src 'self'; connect-src 'self'; frame-ancestors 'none'"
 _HEADERS = {
-    "Content-Security-Policy": f"{POLICY}; script-src 'self'; style-src 'self'; connect-src 'self'; frame-ancestors 'none'",
+    "Content-Security-Policy": _SERVED_POLICY,
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
@@ -90,11 +92,12 @@ def application(lab: Lab) -> Any:
 
 def listen(lab: Lab, port: int = 0) -> Any:
     """A server that is bound to 127.0.0.1, at a free port by default. It has `port`, `serve_forever` and `shutdown`."""
+    options.number("port", port, 0, 65535, "from 0 to 65,535")
     app, serving = application(lab), require("werkzeug.serving")
     quiet = type("Quiet", (serving.WSGIRequestHandler,), {"log": lambda *_: None, "timeout": _IDLE_SECONDS})
     try:
         # Werkzeug would exit the process if it could not bind.
         with socket.create_server((ADDRESS, port)) as bound:
             return serving.make_server(ADDRESS, port, app, threaded=True, request_handler=quiet, fd=bound.fileno())
-    except (OSError, OverflowError) as error:
+    except OSError as error:
         raise QueryError(f"Cannot listen on port {port}: {error}. Choose another, or leave it out.") from None

@@ -11,7 +11,14 @@ export class Beliefs {
         const [fill, tick] = [html("span", { class: "fill" }), html("span", { class: "tick" })];
         const [belief, exact] = [html("span", { class: "belief" }), html("span", { class: "exact" })];
         const meter = html("span", { class: "meter" }, fill, tick);
-        const button = html("button", { class: "state" }, html("span", { class: "label" }, label), meter, belief, exact);
+        const button = html(
+          "button",
+          { class: "state" },
+          html("span", { class: "label" }, label),
+          meter,
+          belief,
+          exact,
+        );
         button.disabled = isFixed;
         button.addEventListener("click", () => onState(variable, state));
         this.rows.push({ variable, state, button, fill, tick, belief, exact });

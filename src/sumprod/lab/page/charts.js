@@ -13,7 +13,8 @@ function plot(chart, run, frame, values, { floor, truth }) {
   const [left, right] = [INSET.left, chart.clientWidth - INSET.right];
   const [top, bottom] = [INSET.top, chart.clientHeight - INSET.bottom];
   const known = [...values, floor, truth].filter(Number.isFinite);
-  if (!values.some(Number.isFinite)) return chart.replaceChildren(svg("text", { x: 0, y: 30 }, "Not known for this run."));
+  if (!values.some(Number.isFinite))
+    return chart.replaceChildren(svg("text", { x: 0, y: 30 }, "Not known for this run."));
   let [least, most] = [known.reduce((a, b) => Math.min(a, b)), known.reduce((a, b) => Math.max(a, b))];
   // Rounding error must not fill the chart.
   if (most - least < 1e-9) [least, most] = [floor ?? least - 0.5, most + 0.5];
@@ -25,7 +26,7 @@ function plot(chart, run, frame, values, { floor, truth }) {
     const points = values.slice(0, last + 1).flatMap((value, at) => (value === null ? [] : `${x(at)},${y(value)}`));
     return svg("polyline", { class: role, points: points.join(" ") });
   };
-  const axis = run.kind === "passes" ? "messages sent" : "round";
+  const axis = run.kind === "passes" ? "step" : "round";
   chart.replaceChildren(
     ...[least, most].flatMap((value) => [
       rule(value, "grid"),
@@ -37,7 +38,9 @@ function plot(chart, run, frame, values, { floor, truth }) {
     ...(truth === undefined ? [] : [rule(truth, "truth")]),
     curve("ahead", run.last),
     curve("done", frame),
-    ...(Number.isFinite(values[frame]) ? [svg("circle", { class: "now", cx: x(frame), cy: y(values[frame]), r: 5 })] : []),
+    ...(Number.isFinite(values[frame])
+      ? [svg("circle", { class: "now", cx: x(frame), cy: y(values[frame]), r: 5 })]
+      : []),
   );
 }
 

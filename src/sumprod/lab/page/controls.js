@@ -5,8 +5,14 @@ import { byId, grey, html, refill } from "./dom.js";
 export function showLesson(scene, onParameter) {
   document.title = `${scene.title} · sumprod lab`;
   byId("title").textContent = scene.title;
-  refill(byId("text"), scene.text.map((paragraph) => html("p", {}, paragraph)));
-  refill(byId("root"), scene.variables.map(({ name }, variable) => new Option(name, variable)));
+  refill(
+    byId("text"),
+    scene.text.map((paragraph) => html("p", {}, paragraph)),
+  );
+  refill(
+    byId("root"),
+    scene.variables.map(({ name }, variable) => new Option(name, variable)),
+  );
   const sliders = scene.sliders.flatMap(({ name, label, least, most, step }) => {
     const input = html("input", { id: `slider-${name}`, type: "range", min: least, max: most, step });
     input.addEventListener("input", () => onParameter(name, input.valueAsNumber));
@@ -53,9 +59,16 @@ function pictureOf(caption, rows) {
 
 export function showExtras(run, frame) {
   const { facts, pictures } = run.extras;
-  refill(byId("facts"), Object.entries(facts).flatMap(([term, fact]) => [html("dt", {}, term), html("dd", {}, fact)]));
+  refill(
+    byId("facts"),
+    Object.entries(facts).flatMap(([term, fact]) => [html("dt", {}, term), html("dd", {}, fact)]),
+  );
   const [grid] = Object.values(pictures);
-  const asPicture = (beliefs) => grid.map((row, down) => row.map((_, across) => beliefs[2 * (down * row.length + across) + 1]));
+  const asPicture = (beliefs) =>
+    grid.map((row, down) => row.map((_, across) => beliefs[2 * (down * row.length + across) + 1]));
   const all = grid ? { ...pictures, Belief: asPicture(run.beliefs(frame)), Exact: asPicture(run.exact.beliefs) } : {};
-  refill(byId("pictures"), Object.entries(all).map(([caption, rows]) => pictureOf(caption, rows)));
+  refill(
+    byId("pictures"),
+    Object.entries(all).map(([caption, rows]) => pictureOf(caption, rows)),
+  );
 }

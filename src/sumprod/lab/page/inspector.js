@@ -5,7 +5,10 @@ import { byId, html, precise, refill } from "./dom.js";
 const [MOST_ENTRIES, MOST_INPUT_ENTRIES, MOST_INPUTS] = [32, 6, 50];
 
 export function listMessages(run) {
-  const all = Array.from({ length: 2 * run.view.links.length }, (_, message) => new Option(run.title(message), message));
+  const all = Array.from(
+    { length: 2 * run.view.links.length },
+    (_, message) => new Option(run.title(message), message),
+  );
   refill(byId("message"), [new Option("Choose, or click one in the graph", ""), ...all]);
 }
 
@@ -17,8 +20,11 @@ function recipe(run, message, frame, inputs) {
   if (kind === "variable") {
     if (run.evidence.has(sender)) return "The variable is observed, so it sends its state, whatever comes in.";
     if (method === "mean-field") return "The variable's belief: the product of what comes in.";
-    if (method === "trw") return "The product of these, each to the power of its factor's weight, over the one that came back.";
-    return inputs.length ? "The product of the other messages to this variable:" : "Nothing else reaches this variable, so its message is flat.";
+    if (method === "trw")
+      return "The product of these, each to the power of its factor's weight, over the one that came back.";
+    return inputs.length
+      ? "The product of the other messages to this variable:"
+      : "Nothing else reaches this variable, so its message is flat.";
   }
   if (kind === "clique") {
     return `The clique's tables and evidence${inputs.length ? ", times these," : ","} ${reduced} over what the receiver lacks.`;
@@ -42,15 +48,24 @@ function entries(run, message, frame, most) {
 function entryRow([label, value]) {
   const fill = html("span", { class: "fill" });
   fill.style.transform = `scaleX(${value || 0})`;
-  const parts = [html("span", { class: "label" }, label), html("span", { class: "meter" }, fill), html("span", {}, precise(value))];
+  const parts = [
+    html("span", { class: "label" }, label),
+    html("span", { class: "meter" }, fill),
+    html("span", {}, precise(value)),
+  ];
   return html("div", { class: "state" }, ...parts);
 }
 
 function inputButton(run, input, frame, onMessage) {
   const { shown, more } = entries(run, input.message, input.frame, MOST_INPUT_ENTRIES);
-  const values = shown.map(([label, value]) => `${label} ${precise(value)}`).join(" · ") + (more ? " · …" : "");
+  const values = shown.map(([label, value]) => `${label}: ${precise(value)}`).join(" · ") + (more ? " · …" : "");
   const when = input.frame === frame ? "" : ` (round ${input.frame})`;
-  const button = html("button", {}, html("span", {}, html("b", {}, run.title(input.message)), when), html("span", {}, values));
+  const button = html(
+    "button",
+    {},
+    html("span", {}, html("b", {}, run.title(input.message)), when),
+    html("span", {}, values),
+  );
   button.addEventListener("click", () => {
     onMessage(input.message, input.frame);
     byId("message").focus();
@@ -64,7 +79,12 @@ export function showMessage(run, frame, message, onMessage) {
   byId("message").value = message ?? "";
   byId("message").disabled = run.kind === "none";
   if (run.kind === "none") return show(note("Kikuchi's messages go between regions, which this graph does not show."));
-  if (message === null) return show(note("Each mark beside an edge is a message, and points to its receiver. Pale ones are flat: they say nothing yet."));
+  if (message === null)
+    return show(
+      note(
+        "Each mark beside an edge is a message, and points to its receiver. Pale ones are flat: they say nothing yet.",
+      ),
+    );
   if (!run.message(message, frame)) return show(note("This message has not been sent yet."));
   const [{ shown, more }, inputs] = [entries(run, message, frame, MOST_ENTRIES), run.inputs(message, frame)];
   const scope = run.view.links[message >> 1].scope.map((variable) => run.scene.variables[variable].name);

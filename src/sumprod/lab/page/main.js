@@ -28,18 +28,19 @@ async function request(changes) {
   if (wish.scene === run?.scene) showSettings(wish.settings, menu.abilities);
   if (isAsking) return;
   setBusy(true);
-  for (let asked; asked !== wish; ) {
+  for (let asked; asked !== wish;) {
     asked = wish;
     const { scene, settings, rounds } = asked;
     try {
       const view = scene === run?.scene ? run.view.name : null;
       adopt(scene, await fetchRun({ scene: scene.name, settings, rounds, view }));
-      if (!asked.isReadingAhead) byId("problem").hidden = true;
+      if (!asked.isReadingAhead) dismiss();
     } catch (error) {
       byId("problem").textContent = error.message;
       byId("problem").hidden = false;
       pause();
-      if (run && asked === wish) asked = wish = { scene: run.scene, settings: run.settings, rounds: Math.max(run.last, 1) };
+      if (run && asked === wish)
+        asked = wish = { scene: run.scene, settings: run.settings, rounds: Math.max(run.last, 1) };
     }
   }
   if (run) showSettings(wish.settings, menu.abilities);
@@ -138,7 +139,7 @@ function choose(message, atFrame = frame) {
 function positionText() {
   if (run.kind === "passes") {
     const count = 2 * run.view.links.length;
-    const phase = frame === count ? "done" : 2 * frame <= count ? "collect" : "distribute";
+    const phase = frame === count ? "done" : isAtEnd() ? "cut short" : 2 * frame <= count ? "collect" : "distribute";
     return `Message ${frame} of ${count} · ${phase}`;
   }
   const ending = !isAtEnd() ? "" : run.ending === "converged" ? " · converged" : " · not converged";
@@ -162,7 +163,12 @@ function render() {
 
 // Wiring
 
+function dismiss() {
+  byId("problem").hidden = true;
+}
+
 function jump(target) {
+  if (run) dismiss();
   pause();
   goTo(target);
 }
@@ -180,6 +186,7 @@ const ACTIONS = {
 const KEYS = { Home: "reset", ArrowLeft: "back", ArrowRight: "step", " ": "play" };
 
 function onKey(event) {
+  if (event.key === "Escape") dismiss();
   const action = KEYS[event.key];
   const ownsKey = event.target.closest(event.key === " " ? "button, select" : "input, select, #stage:focus-visible");
   if (!action || ownsKey || event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return;
@@ -195,16 +202,20 @@ function onDrag(event) {
 
 function listen() {
   for (const [id, action] of Object.entries(ACTIONS)) byId(id).addEventListener("click", action);
-  for (const name of ["method", "rule", "schedule"]) byId(name).addEventListener("change", () => change(name, byId(name).value));
-  for (const name of ["root", "damping"]) byId(name).addEventListener("input", () => change(name, Number(byId(name).value)));
+  for (const name of ["method", "rule", "schedule"])
+    byId(name).addEventListener("change", () => change(name, byId(name).value));
+  for (const name of ["root", "damping"])
+    byId(name).addEventListener("input", () => change(name, Number(byId(name).value)));
   byId("rounds").addEventListener("input", ({ target }) => jump(target.valueAsNumber - run.first));
   byId("message").addEventListener("change", ({ target }) => choose(target.value ? Number(target.value) : null));
   byId("stage").addEventListener("pointermove", onDrag);
+  byId("problem").addEventListener("click", dismiss);
   document.addEventListener("keydown", onKey);
-  addEventListener("resize", () => {
+  const onResize = () => {
     stage?.refit?.();
     if (run) showCharts(run, frame);
-  });
+  };
+  new ResizeObserver(onResize).observe(byId("stage"), { box: "border-box" });
 }
 
 async function start() {

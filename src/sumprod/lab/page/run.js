@@ -47,7 +47,9 @@ export class Run {
   }
 
   title(message) {
-    return this.ends(message).map((node) => this.view.nodes[node].title).join(" → ");
+    return this.ends(message)
+      .map((node) => this.view.nodes[node].title)
+      .join(" → ");
   }
 
   /** Its `values`, of a table with `size` entries. They lie at `cells`, if given. Null if it has not been sent. */

@@ -7,7 +7,11 @@ export const recording = byId("recording") && JSON.parse(byId("recording").textC
 const PATIENCE = 400; // Milliseconds before a slow request is explained.
 
 async function ask(path, body) {
-  const options = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  const options = body && {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+  };
   const response = await fetch(`api/${path}`, options).catch(() => {
     throw new Error("The lab does not answer. Is `sumprod lab` still running?");
   });

@@ -18,7 +18,8 @@ export class Stage {
     this.picture.addEventListener("click", ({ target }) => {
       const [token, row] = [target.closest(".token"), target.closest(".row")];
       if (token) onMessage(Number(token.dataset.message));
-      if (row) onState(Number(row.parentNode.dataset.key.slice(1)), [...row.parentNode.querySelectorAll(".row")].indexOf(row));
+      if (row)
+        onState(Number(row.parentNode.dataset.key.slice(1)), [...row.parentNode.querySelectorAll(".row")].indexOf(row));
     });
     this.variables = scene.variables.map((variable, id) => this.partsOf(this.shapes.get(`v${id}`), variable));
     byId("stage").replaceChildren(this.picture);
@@ -32,9 +33,13 @@ export class Stage {
       bar: row.querySelector(".bar"),
       value: row.querySelector(".value"),
     }));
-    const strips = rows.length ? [] : variable.states.slice(0, 32).map((_, state) =>
-      svg("rect", { class: "strip", y: 8, height: 5, fill: STRIP_SHADES[state % STRIP_SHADES.length] }),
-    );
+    const strips = rows.length
+      ? []
+      : variable.states
+          .slice(0, 32)
+          .map((_, state) =>
+            svg("rect", { class: "strip", y: 8, height: 5, fill: STRIP_SHADES[state % STRIP_SHADES.length] }),
+          );
     shape.append(...strips);
     const body = shape.querySelector(".body");
     return { shape, body, rows, strips, span: 1.2 * Number(body.getAttribute("rx")) };
@@ -44,7 +49,10 @@ export class Stage {
     const beliefs = run.beliefs(frame);
     this.variables.forEach((parts, variable) => {
       if (!parts) return;
-      const [own, given] = [beliefs.subarray(run.starts[variable], run.starts[variable + 1]), run.evidence.get(variable)];
+      const [own, given] = [
+        beliefs.subarray(run.starts[variable], run.starts[variable + 1]),
+        run.evidence.get(variable),
+      ];
       parts.shape.classList.toggle("observed", given !== undefined);
       if (parts.rows.length) this.showBars(parts, own, given);
       else if (Object.keys(run.extras.pictures).length) this.showShade(parts, own[1], given);

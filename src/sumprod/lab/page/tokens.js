@@ -28,7 +28,10 @@ class Token {
   /** Go this share of the way, keeping to the right of the edge. */
   move(share) {
     const distance = share * this.rest;
-    const next = Math.max(this.marks.findIndex((mark) => mark > distance), 1);
+    const next = Math.max(
+      this.marks.findIndex((mark) => mark > distance),
+      1,
+    );
     const [[x, y], [toX, toY]] = [this.points[next - 1], this.points[next]];
     const [angle, along] = [Math.atan2(toY - y, toX - x), distance - this.marks[next - 1]];
     const [cos, sin] = [Math.cos(angle), Math.sin(angle)];

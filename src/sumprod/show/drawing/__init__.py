@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sumprod import structure
-from sumprod.algebra.arrays import Floats
+from sumprod.algebra.arrays import Floats, Ints
 from sumprod.errors import FileError, QueryError
 from sumprod.formats.storage import PathLike, as_path, writing
 from sumprod.model import options
@@ -24,7 +24,7 @@ from sumprod.show.drawing.svg import svg_of
 
 KINDS = ("network", "moral", "factors", "junction-tree")
 SUFFIXES = (".svg", ".png", ".dot", ".gv")
-MOST_VARIABLES = 2000
+MOST_VARIABLES = 1000
 
 
 class Drawing:
@@ -140,7 +140,7 @@ class _Marginals(Mapping[int, Floats]):
 
     def __init__(self, model: Graph, posterior: Posterior | None) -> None:
         self._model, self._posterior = model, posterior
-        self._targets = np.arange(0)
+        self._targets: Ints = np.arange(0)
         if posterior is not None:
             if not isinstance(posterior, Posterior):
                 raise QueryError(f"posterior must be what marginals gave, not a {type(posterior).__name__}.")

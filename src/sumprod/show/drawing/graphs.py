@@ -16,7 +16,7 @@ from sumprod.structure.hypergraph import Hypergraph, hypergraph_of
 from sumprod.structure.outline import edges_of, outline_of, with_scopes
 
 MOST_BARS = 8
-_FACTORS_A_VARIABLE = 6
+_MOST_FACTORS = 1500
 _LINE_LENGTH, _MOST_LINES = 22, 8
 
 
@@ -63,9 +63,9 @@ def factor_graph(model: Graph, emphasis: Emphasis, window: Window) -> Diagram:
     _, counts, cut = _overlap(graph, shown)
     lengths = np.diff(graph.starts)
     factors = np.flatnonzero((counts == lengths) | (counts > 1))
-    if len(factors) > (most := _FACTORS_A_VARIABLE * window.most):
-        notes += (f"Only the first {most:,} of these variables' {len(factors):,} factors are drawn.",)
-        factors = factors[:most]
+    if len(factors) > _MOST_FACTORS:
+        notes += (f"Only the first {_MOST_FACTORS:,} of these variables' {len(factors):,} factors are drawn.",)
+        factors = factors[:_MOST_FACTORS]
     nodes, edges = _variables(model, shown, emphasis, cut), []
     place, steps = {variable: number for number, variable in enumerate(shown)}, _steps(emphasis)
     for factor, (group, row) in zip(factors.tolist(), factors_at(model, factors), strict=True):
