@@ -38,6 +38,8 @@ def cluster():
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, memory_limit="2GB", **settings) as local,
         distributed.Client(local, set_as_default=False) as client,
     ):
+        # As the manual starts a scheduler. Otherwise it takes an idle worker's copy of a model away.
+        client.amm.stop()
         yield client
 
 
