@@ -59,3 +59,11 @@ def test_a_refusal_leaves_the_output_file_alone(rain, tmp_path):
     assert sumprod("sample", rain, "-e", "rain=no", "-e", "flood=yes", "-o", tmp_path / "out.csv").refusal
     assert (tmp_path / "out.csv").read_text() == "old"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out.csv", "rain.bif"]
+
+
+def test_the_output_is_neither_misnamed_nor_the_model(tmp_path):
+    model = tmp_path / "model.bif"
+    model.write_bytes(GREENHOUSE.read_bytes())
+    assert "replace the input" in sumprod("sample", model, "-o", model).refusal
+    assert ".csv" in sumprod("sample", model, "-o", tmp_path / "rows.parquet").refusal
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [GREENHOUSE.read_bytes()]

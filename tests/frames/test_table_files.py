@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from table_files import read_table, write_table
 
 import sumprod as sp
 from sumprod.frames import delimited
 from sumprod.frames.encoding import encode
 from sumprod.frames.escaping import csv_cell, csv_cells
-from sumprod.frames.reading import open_table, read_table
-from sumprod.frames.writing import write_table
+from sumprod.frames.reading import open_table
 
 CLEAN = {"code": ["007", "NA"], "size": ["1,5", "2,5"], "note": [None, "a\nb"]}
 BODY = 'code;size;note\n007;1,5;\nNA;2,5;"a\nb"\n'

@@ -8,13 +8,14 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from table_files import read_table
 
 import sumprod as sp
 from sumprod.formats.storage import discard_unfinished
 from sumprod.frames.encoding import encode
 from sumprod.frames.folders import part_name, writing_folder
 from sumprod.frames.numerals import NumberReader
-from sumprod.frames.reading import open_table, read_table
+from sumprod.frames.reading import open_table
 
 
 @pytest.mark.parametrize(

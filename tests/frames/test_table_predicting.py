@@ -5,11 +5,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from random_models import random_graph, random_network
+from table_files import read_table, write_table
 
 import sumprod as sp
 from sumprod.frames import delimited, encoding, predicting, scoring
-from sumprod.frames.reading import read_table
-from sumprod.frames.writing import write_table
 from sumprod.runtime import jit_mode, progress
 
 KINDS = {"pandas": pd.DataFrame, "polars": pl.DataFrame, "arrow": pa.table, "batch": pa.record_batch}

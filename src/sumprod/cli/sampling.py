@@ -13,7 +13,7 @@ from sumprod.cli import options
 from sumprod.cli.printing import exit_unless_converged, json_cases, report_of, to_json
 from sumprod.cli.progress import showing_progress
 from sumprod.cli.terminal import displayed, emit, is_terminal
-from sumprod.formats.storage import save
+from sumprod.formats.storage import check_not_input, save
 from sumprod.frames.escaping import csv_cell
 from sumprod.model.display import free_name
 from sumprod.runtime import progress
@@ -39,6 +39,10 @@ def sample(
     as_json: options.Json = False,
 ) -> None:
     """Draw assignments given the evidence, as CSV."""
+    if output is not None:
+        check_not_input(output, model)
+        if output.suffix.lower() in (".parquet", ".xlsx", ".xls", ".ods", ".feather"):
+            raise sp.FileError(f"Samples are written as CSV or JSON, so {output} would be misnamed. End it with .csv.")
     to_screen = output is None and is_terminal(sys.stdout)
     # Rows and a bar would write over each other.
     with showing_progress(bar=not to_screen):

@@ -1,7 +1,6 @@
 """From whatever a user gives as a table to a `Source`."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,7 @@ import pyarrow as pa
 
 from sumprod.errors import FileError
 from sumprod.formats.storage import as_path
-from sumprod.frames.labels import as_arrow
 from sumprod.frames.sources import Source
-
-_ROWS_AT_ONCE = 1 << 17
 
 
 def open_table(data: Any) -> Source:
@@ -41,28 +37,6 @@ def is_parquet(path: Path) -> bool:
 
 def is_workbook(path: Path) -> bool:
     return path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
-
-
-def tables_of(data: Any) -> Iterator[Any]:
-    """Read any table as Arrow tables, a batch of rows each."""
-    source = open_table(data).without_empty_rows()
-    for batch in source.batches(range(len(source.names)), _ROWS_AT_ONCE):
-        yield pa.table(list(map(as_arrow, batch.columns.values())), source.names)
-
-
-def read_table(data: Any) -> Any:
-    """Read all of a table file as an Arrow table. A CSV file's columns are text, and its empty rows are left out.
-
-    Examples
-    --------
-    >>> import pathlib, tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     path = pathlib.Path(folder, "agents.csv")
-    ...     _ = path.write_text("Agents\\ncode;region\\n007;NA\\n;\\n008;\\n")
-    ...     read_table(path).to_pydict()
-    {'code': ['007', '008'], 'region': ['NA', None]}
-    """
-    return stacked(list(tables_of(data)))
 
 
 def stacked(tables: list[Any]) -> Any:

@@ -14,29 +14,12 @@ from sumprod.errors import FileError
 from sumprod.formats.storage import PathLike, as_path, save, writing
 from sumprod.frames.escaping import csv_cell, csv_cells
 from sumprod.frames.labels import is_numeric, is_opaque, spelled_out, whole
-from sumprod.frames.reading import is_parquet, is_workbook, tables_of
+from sumprod.frames.reading import is_parquet, is_workbook
 from sumprod.runtime.threads import for_each
 
 _TEXT = pa.large_string()
 # CSV under such a name would be a file that nothing opens.
 _OTHER_SUFFIXES = (".arrow", ".feather", ".json", ".jsonl", ".pkl", ".zip", ".bz2", ".xz", ".zst")
-
-
-def write_table(data: Any, path: PathLike) -> None:
-    """Write a data frame, or a dict of columns, as Parquet or as CSV that opens safely in a spreadsheet.
-
-    Examples
-    --------
-    >>> import pathlib, tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     path = pathlib.Path(folder, "scores.csv")
-    ...     write_table({"name": ["=1+1", "Lee, A"], "score": [-0.5, None]}, path)
-    ...     print(path.read_text())
-    name,score
-    '=1+1,-0.5
-    "Lee, A",
-    """
-    write_tables(tables_of(data), path)
 
 
 def write_tables(tables: Iterable[Any], path: PathLike, fields: Iterable[Any] = ()) -> None:
