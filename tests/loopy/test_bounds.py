@@ -9,7 +9,7 @@ from scipy.linalg import null_space
 from scipy.optimize import minimize
 
 import sumprod as sp
-from sumprod.loopy import reweighted
+from sumprod.loopy import ascent
 
 
 def convex_optimum(model, weight_of):
@@ -96,9 +96,9 @@ def test_the_dual_bound_never_worsens(monkeypatch):
     ids = graph.add_variables("x", (6, 6), 3)
     graph.add_factors(sp.grid_edges(ids), log_table=rng.normal(size=(60, 3, 3)))
     graph.add_factors([rng.permutation(36)[:3] for _ in range(8)], log_table=rng.normal(size=(8, 3, 3, 3)))
-    measure = reweighted.score_bound
-    monkeypatch.setattr(reweighted, "_MOST_ROUNDS_BETWEEN_CHECKS", 1)
-    monkeypatch.setattr(reweighted, "score_bound", lambda *given: bounds.append(measure(*given)) or bounds[-1])
+    measure = ascent.score_bound
+    monkeypatch.setattr(ascent, "_MOST_ROUNDS_BETWEEN_CHECKS", 1)
+    monkeypatch.setattr(ascent, "score_bound", lambda *given: bounds.append(measure(*given)) or bounds[-1])
     best = sp.infer(graph, "trw").map()
     assert len(bounds) > 10
     assert (np.diff(np.ravel(bounds)) <= 1e-10).all()
