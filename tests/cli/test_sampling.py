@@ -2,7 +2,7 @@ import csv
 import io
 
 import pytest
-from cli.driving import sumprod
+from cli.driving import GREENHOUSE, sumprod
 
 from sumprod.cli import sampling
 
