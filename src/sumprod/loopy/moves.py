@@ -10,6 +10,7 @@ the best assignment, and moves go on from where that ends. Only a better assignm
 Work is counted, never timed, and random numbers have a fixed seed: one input always gives one answer.
 """
 
+import contextlib
 import functools
 import math
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints
-from sumprod.errors import TooLargeError
+from sumprod.errors import QueryError, TooLargeError
 from sumprod.exact.engine import ExactEngine
 from sumprod.exact.fitting import NO_ZEROS, Zeros, fit_to, whole
 from sumprod.exact.planning import NOTHING
@@ -96,11 +97,9 @@ class BlockMoves:
         if effort <= 0 or _meets(start.log_score, upper_bound):
             return start
         climb = _Climb(self, findings, log_prior, start, upper_bound, effort)
-        try:
+        # The exact engine refuses a maximum over a wide noisy-OR, and a block that has to pay a huge penalty.
+        with contextlib.suppress(TooLargeError, QueryError):
             climb.run()
-        except TooLargeError:
-            # No block would do: the engine refuses the model itself, as it does a maximum over a wide noisy-OR.
-            return start
         return climb.best
 
 
@@ -119,7 +118,7 @@ class _BlockSolver:
     """The exact engine, and what a block would cost it. It sees wide chains as small tables over hidden variables."""
 
     def __init__(self, model: Graph, scorer: Scorer, max_memory: float) -> None:
-        self.engine = engine_for(ExactEngine, model, max_memory=max_memory)
+        self.engine = engine_for(ExactEngine, model, max_memory=max_memory, max_operations=0)
         if isinstance(self.engine, ExpandedEngine):
             scorer = Scorer(self.engine._maxima.model)
         factors, self._zeros = scorer.factors, NO_ZEROS

@@ -1,6 +1,5 @@
 """Tree-reweighted belief propagation: an upper bound on log Z, and on the best score."""
 
-import contextlib
 import functools
 import math
 from typing import Any
@@ -138,10 +137,8 @@ class ReweightedEngine(LoopyEngine):
         states, score, bound = standing[:3]
         if score > -math.inf and self._effort and not Standing(states, score, bound).is_within(self._gap):
             enough = bound - self._gap * max(abs(bound), 1)
-            # The exact engine refuses a block that has to pay a huge penalty. The ascent's answer then stands.
-            with contextlib.suppress(*[QueryError] * (penalty > HEADROOM)):
-                states, score, is_optimal = self._moves.improve(findings, log_prior, states, enough, self._effort)
-                bound = score if is_optimal else bound
+            states, score, is_optimal = self._moves.improve(findings, log_prior, states, enough, self._effort)
+            bound = score if is_optimal else bound
         # Rounding must not leave the bound below a score that was reached.
         standing = standing._replace(states=states, score=score, bound=max(bound, score))
         is_settled = score > -math.inf and (standing.is_settled or standing.is_within(self._gap))
