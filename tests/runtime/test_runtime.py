@@ -71,3 +71,24 @@ def test_threads_run_together_and_pass_on_errors(monkeypatch):
     assert sorted(arrivals) == [0, 1, 2]
     with pytest.raises(ZeroDivisionError):
         for_each(lambda item: 1 / item, [3, 2, 1, 0])
+
+
+def test_every_kernel_and_choice_has_the_same_key_in_each_process():
+    """A key that held an address would compile anew each time, with no other sign than the wait."""
+    program = """
+import gc, importlib, pathlib, sumprod
+from sumprod.loopy.arithmetic import arithmetic
+from sumprod.loopy.parity.rule import parity_rule
+from sumprod.runtime.compiler import source_digest
+from sumprod.runtime.kernels import Choice, Kernel
+for path in sorted(pathlib.Path(sumprod.__path__[0]).rglob("*.py")):
+    if "kernel\\n" in path.read_text("utf-8") and "nn" not in path.parts[-3:]:
+        parts = path.relative_to(sumprod.__path__[0]).with_suffix("").parts
+        importlib.import_module(".".join(["sumprod", *parts]).removesuffix(".__init__"))
+kept = arithmetic("sum", True, "float64"), parity_rule(True, True, 16, "float32")
+keys = [source_digest(each.function) for each in gc.get_objects() if type(each) is Kernel]
+keys += [source_digest(kind.__init__) for kind in Choice.__subclasses__()] + [each._numba_type_.name for each in kept]
+print(*sorted(keys))
+"""
+    first, second = (subprocess.check_output([sys.executable, "-c", program]).split() for _ in range(2))
+    assert first == second and len(first) > 50

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from numba.extending import register_jitable
 from sumprod.runtime import progress
 from sumprod.runtime.kernels import HELPERS
 
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _registered: set[Callable[..., Any]] = set()
 
 
@@ -56,7 +58,7 @@ def can_compile(function: Callable[..., Any], arguments: tuple[Any, ...]) -> boo
 
 def source_digest(*functions: Callable[..., Any]) -> str:
     """Hash all that a kernel's code depends on: the files of its callees, and its constants."""
-    files = {Path(__file__).with_name(name) for name in ("choices.py", "compiler.py", "kernels.py")}
+    files = {Path(__file__).with_name(name) for name in ("choices.py", "compiler.py", "kernels.py", "vector_types.py")}
     constants = set()
     pending, seen = list(functions), set(functions)
     while pending:
@@ -64,11 +66,12 @@ def source_digest(*functions: Callable[..., Any]) -> str:
         files.add(Path(caller.__code__.co_filename))
         for name in caller.__code__.co_names:
             value = caller.__globals__.get(name)
-            if inspect.isfunction(value) and value not in seen:
-                seen.add(value)
-                pending.append(value)
-            elif not callable(value) and not inspect.ismodule(value):
-                constants.add(f"{name}={value!r}")
+            for each in value if isinstance(value, tuple) else [value]:
+                if inspect.isfunction(each) and each not in seen:
+                    seen.add(each)
+                    pending.append(each)
+            if not callable(value) and not inspect.ismodule(value):
+                constants.add(_ADDRESS.sub("", f"{name}={value!r}"))
     sources = b"".join(path.read_bytes() for path in sorted(files))
     return hashlib.sha256(sources + repr(sorted(constants)).encode()).hexdigest()
 
