@@ -57,5 +57,5 @@ def test_gradcheck_autocast_and_devices(method):
 def test_bad_shapes_are_refused():
     with pytest.raises(sp.EvidenceError, match=r"\(batch, 3, height, width\)"):
         GridCRF(3)(torch.zeros(1, 4, 4, 3))
-    with pytest.raises(sp.EvidenceError, match=r"needs \(1, channels, 4, 4\)"):
+    with pytest.raises(sp.EvidenceError, match=r"needs the shape \(1, channels, 4, 4\)"):
         GridCRF(3)(torch.zeros(1, 3, 4, 4), torch.zeros(1, 3, 8, 8))

@@ -29,9 +29,26 @@ def eager(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     return called
 
 
+class _Probe(torch.autograd.Function):
+    """With no `setup_context`, it is refused wherever this package's other autograd functions would be."""
+
+    @staticmethod
+    def forward(ctx: Any) -> None:
+        return None
+
+
+def is_transformed(*tensors: Tensor) -> bool:
+    """Whether this is inside `torch.func`, or one of the tensors carries a forward-mode derivative."""
+    try:
+        _Probe.apply()  # type: ignore[no-untyped-call]
+    except RuntimeError:
+        return True
+    return any(forward_ad.unpack_dual(each).tangent is not None for each in tensors)  # type: ignore[no-untyped-call]
+
+
 def suits_kernels(*tensors: Tensor) -> bool:
-    """Whether these are plain tensors on the CPU, with no forward-mode derivative under way."""
-    return forward_ad._current_level < 0 and all(each.is_cpu and is_readable(each) for each in tensors)
+    """Whether these are plain tensors on the CPU, under ordinary autograd."""
+    return all(each.is_cpu and is_readable(each) for each in tensors) and not is_transformed(*tensors)
 
 
 def wants_gradient(*tensors: Tensor) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sumprod.nn.logs import entropy_of, finite, levelled, log_max, log_sum, normalised, sealed
+from sumprod.nn.logs import entropy_of, finite, levelled, log_max, log_sum, normalised, sealed, weighted
 from sumprod.nn.propagation import Reduction
 
 
@@ -87,8 +87,8 @@ def entropy(emissions: Tensor, mask: Tensor, transitions: Tensor, start: Tensor,
     """Log Z, and the entropy of the first tag plus that of each later one given the one before."""
     forward, onward, logs = _both_ways(emissions, mask, transitions, start, end)
     moves = transitions + onward[:, :, None, :]
-    pairs = normalised(torch.stack(forward.before, 1)[..., None] + moves, (2, 3)).exp()
-    given_last = -(pairs * finite(normalised(moves, 3))).sum((2, 3))
+    pairs = normalised(torch.stack(forward.before, 1)[..., None] + moves, (2, 3))
+    given_last = -weighted(pairs, normalised(moves, 3)).sum((2, 3))
     each = torch.where(mask.cumsum(1) == 1, entropy_of(logs, 2), given_last)
     return forward.total, each.masked_fill(~mask, 0).sum(1)
 

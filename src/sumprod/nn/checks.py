@@ -5,8 +5,34 @@ import math
 import torch
 from torch import Tensor
 
-from sumprod.errors import EvidenceError, ModelError
+from sumprod.errors import EvidenceError, ImpossibleEvidenceError, ModelError
+from sumprod.model.graphs import Graph
 from sumprod.nn.logs import is_readable
+
+
+def check_graph(graph: object) -> None:
+    if not isinstance(graph, Graph):
+        raise ModelError(f"A discrete graph, such as an sp.FactorGraph, is needed, not a {type(graph).__name__}.")
+
+
+def check_shape(given: object, subject: str, *shape: int | str) -> None:
+    """Refuse what is not a tensor of this shape. An axis that is given as a name may have any length."""
+    if not isinstance(given, Tensor):
+        found = "is not a tensor"
+    elif given.ndim == len(shape) and all(
+        isinstance(b, str) or a == b for a, b in zip(given.shape, shape, strict=True)
+    ):
+        return
+    else:
+        found = f"has shape {tuple(given.shape)}"
+    raise EvidenceError(f"{subject} {found}. It needs the shape ({', '.join(map(str, shape))}).")
+
+
+def check_possible(possible: Tensor, batched: bool) -> None:
+    """Raise for the first case that the zeros leave no assignment."""
+    if is_readable(possible) and not possible.all():
+        where = f" in case {int(possible.int().argmin())}" * batched
+        raise ImpossibleEvidenceError(f"The log potentials score every assignment zero{where}.")
 
 
 def check_logs(logs: object, subject: str, mask: Tensor | None = None) -> None:
@@ -35,9 +61,7 @@ def checked_mask(mask: Tensor | None, shape: tuple[int, ...], like: Tensor) -> T
     """A mask as booleans. Ones and zeros of any type will do."""
     if mask is None:
         return like.new_ones(shape, dtype=torch.bool)
-    if not isinstance(mask, Tensor) or mask.shape != shape:
-        found = f"has shape {tuple(mask.shape)}" if isinstance(mask, Tensor) else "is not a tensor"
-        raise EvidenceError(f"mask {found}. It needs the shape {tuple(shape)}.")
+    check_shape(mask, "mask", *shape)
     if mask.dtype != torch.bool and mask.is_cpu and is_readable(mask) and ((mask != 0) & (mask != 1)).any():
         raise EvidenceError("mask must hold only true or 1 for what is real, and false or 0 for padding.")
     return mask.bool()

@@ -1,5 +1,6 @@
 """Which tags may follow which."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -38,9 +39,10 @@ def bio_constraints(names: Sequence[str]) -> Constraints:
                 "optional type, as in 'B-PER'. Padding needs no tag: use the mask."
             )
     roles, types = [name[0].upper() for name in names], [name[2:] for name in names]
-    is_open = torch.tensor([role in "BI" for role in roles], dtype=torch.bool)
-    goes_on = torch.tensor([role in "IEL" for role in roles], dtype=torch.bool)
-    same_type = torch.tensor([[one == other for other in types] for one in types], dtype=torch.bool)
+    # A layer may be built with the meta device as the default, where these would have no values.
+    flags = functools.partial(torch.tensor, dtype=torch.bool, device="cpu")
+    is_open, goes_on = flags([role in "BI" for role in roles]), flags([role in "IEL" for role in roles])
+    same_type = flags([[one == other for other in types] for one in types])
     may_stop = ~is_open if set(roles) & set("ELSU") else torch.ones_like(is_open)
     transitions = torch.where(goes_on, is_open[:, None] & same_type, may_stop[:, None])
     return Constraints(transitions, ~goes_on, may_stop, names)

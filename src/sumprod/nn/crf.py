@@ -7,15 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sumprod.algebra.arrays import Flags
 from sumprod.errors import EvidenceError, ImpossibleEvidenceError, ModelError
 from sumprod.model import options
 from sumprod.nn import chain_kernels, chain_tensors
 from sumprod.nn.bridge import arrays, eager, suits_kernels
-from sumprod.nn.checks import check_logs, checked_labels, checked_mask
+from sumprod.nn.checks import check_logs, check_shape, checked_labels, checked_mask
+from sumprod.nn.constants import Constants
 from sumprod.nn.constraints import Constraints
 from sumprod.nn.logs import is_readable, working_dtype
 
-_LINKS = {"transitions": "allowed_transitions", "start_transitions": "allowed_start", "end_transitions": "allowed_end"}
+_LINKS = ("transitions", "start_transitions", "end_transitions")
 
 
 class CRF(torch.nn.Module):
@@ -53,8 +55,12 @@ class CRF(torch.nn.Module):
         self.end_transitions = torch.nn.Parameter(torch.empty(self.num_tags))
         self.transitions = torch.nn.Parameter(torch.empty(self.num_tags, self.num_tags))
         *permitted, self._names = allowed if isinstance(allowed, Constraints) else Constraints(allowed)
-        for (link, buffer), given in zip(_LINKS.items(), permitted, strict=True):
-            self.register_buffer(buffer, _checked_flags(given, getattr(self, link), link), persistent=False)
+        self._allowed = {
+            name: _checked_flags(given, getattr(self, name), name)
+            for name, given in zip(_LINKS, permitted, strict=True)
+            if given is not None
+        }
+        self._constants = Constants()
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -71,7 +77,7 @@ class CRF(torch.nn.Module):
         """
         passes, arguments = self._prepared(emissions, mask)
         tags = self._checked_tags(tags, emissions, arguments[1])
-        found = (passes if suits_kernels(tags) else chain_tensors).log_likelihood(*arguments, tags)
+        found = (passes if tags.is_cpu and is_readable(tags) else chain_tensors).log_likelihood(*arguments, tags)
         self._check_possible(found, arguments, tags)
         return found
 
@@ -111,16 +117,17 @@ class CRF(torch.nn.Module):
 
     def _prepared(self, emissions: Tensor, mask: Tensor | None) -> tuple[Any, tuple[Tensor, ...]]:
         """The module that will do the passes, and its arguments."""
-        if not isinstance(emissions, Tensor) or emissions.ndim != 3 or emissions.shape[2] != self.num_tags:
-            found = f"has shape {tuple(emissions.shape)}" if isinstance(emissions, Tensor) else "is not a tensor"
-            raise EvidenceError(f"emissions {found}. It needs the shape (batch, steps, {self.num_tags}).")
+        check_shape(emissions, "emissions", "batch", "steps", self.num_tags)
         mask = checked_mask(mask, emissions.shape[:2], emissions)
         if not emissions.is_floating_point():
             raise EvidenceError(f"emissions must be a tensor of floats, not {emissions.dtype}.")
         dtype, links = working_dtype(emissions, self.transitions), []
-        for name, buffer in _LINKS.items():
-            link, allowed = getattr(self, name).to(dtype), getattr(self, buffer)
-            links.append(link if allowed is None else torch.where(allowed, link, -math.inf))
+        for name in _LINKS:
+            link = getattr(self, name).to(dtype)
+            if name in self._allowed:
+                allowed = self._constants.tensor(name, self._allowed[name].copy, link, torch.bool)
+                link = torch.where(allowed, link, -math.inf)
+            links.append(link)
         if not mask.shape[1]:
             emissions, mask = torch.nn.functional.pad(emissions, (0, 0, 0, 1)), mask.new_zeros(len(mask), 1)
         arguments = (emissions.to(dtype), mask, *links)
@@ -181,13 +188,13 @@ class CRF(torch.nn.Module):
         return f"at step {step}, {named(reached)} is not allowed to end a sequence"
 
 
-def _checked_flags(given: Any, like: Tensor, name: str) -> Tensor | None:
-    if given is None:
-        return None
-    flags = torch.as_tensor(given)
-    if flags.shape != like.shape or (is_readable(flags) and ((flags != 0) & (flags != 1)).any()):
+def _checked_flags(given: Any, like: Tensor, name: str) -> Flags:
+    if isinstance(given, Tensor) and given.is_meta:
+        raise ModelError(f"What is allowed of {name} is on the meta device, and has no values. Make it on the CPU.")
+    flags = torch.as_tensor(given, device="cpu")
+    if flags.shape != like.shape or ((flags != 0) & (flags != 1)).any():
         raise ModelError(
             f"What is allowed of {name} must be booleans of shape {tuple(like.shape)}, "
             f"not {flags.dtype} of shape {tuple(flags.shape)}."
         )
-    return flags != 0
+    return (flags != 0).numpy()

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from sumprod.errors import EvidenceError
+from sumprod.errors import EvidenceError, ImpossibleEvidenceError
 from sumprod.model import options
 from sumprod.model.graphs import FactorGraph
 from sumprod.model.groups import grid_edges
 from sumprod.nn import propagation
 from sumprod.nn.bridge import eager
-from sumprod.nn.checks import check_logs, checked_mask
-from sumprod.nn.logs import normalised, working_dtype
+from sumprod.nn.checks import check_logs, check_shape, checked_mask
+from sumprod.nn.logs import is_readable, normalised, working_dtype
 from sumprod.nn.structure import Potentials, Structure
 
 
@@ -65,10 +65,19 @@ class GridCRF(torch.nn.Module):
         self.num_labels = options.count("num_labels", num_labels, 1)
         self.iterations = options.count("iterations", iterations, 0)
         self.method = options.choice("method", method, ("mean-field", "bp"))
-        self.compatibility = torch.nn.Parameter(torch.eye(self.num_labels))
-        self.log_smoothness = _log_parameter("smoothness", smoothness)
-        self.log_contrast = _log_parameter("contrast", contrast)
-        self.log_bandwidth = _log_parameter("bandwidth", bandwidth)
+        given = {"smoothness": smoothness, "contrast": contrast, "bandwidth": bandwidth}
+        self._starts = [math.log(options.number(name, value, 1e-30, 1e30, "above 0")) for name, value in given.items()]
+        self.compatibility = torch.nn.Parameter(torch.empty(self.num_labels, self.num_labels))
+        self.log_smoothness = torch.nn.Parameter(torch.empty(()))
+        self.log_contrast = torch.nn.Parameter(torch.empty(()))
+        self.log_bandwidth = torch.nn.Parameter(torch.empty(()))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Forget all training."""
+        torch.nn.init.eye_(self.compatibility)
+        for log, start in zip((self.log_smoothness, self.log_contrast, self.log_bandwidth), self._starts, strict=True):
+            torch.nn.init.constant_(log, start)
 
     def forward(self, scores: Tensor, guide: Tensor | None = None, mask: Tensor | None = None) -> Tensor:
         """The log probability of each label, in the shape of `scores`: (batch, labels, height, width).
@@ -76,20 +85,15 @@ class GridCRF(torch.nn.Module):
         `guide` has the shape (batch, channels, height, width). `mask` has the shape (batch, height, width), and is
         false for padding, which then affects nothing and gets equal probabilities.
         """
-        if not isinstance(scores, Tensor) or scores.ndim != 4 or scores.shape[1] != self.num_labels:
-            found = f"has shape {tuple(scores.shape)}" if isinstance(scores, Tensor) else "is not a tensor"
-            raise EvidenceError(f"scores {found}. It needs the shape (batch, {self.num_labels}, height, width).")
+        check_shape(scores, "scores", "batch", self.num_labels, "height", "width")
         batch, _, height, width = scores.shape
-        if guide is not None and (guide.ndim != 4 or (len(guide), *guide.shape[2:]) != (batch, height, width)):
-            raise EvidenceError(
-                f"guide has shape {tuple(guide.shape)}. It needs ({batch}, channels, {height}, {width})."
-            )
         real = checked_mask(mask, (batch, height, width), scores)[:, None]
         check_logs(scores, "scores", real)
         scores = scores.to(working_dtype(scores, self.compatibility)).masked_fill(~real, 0)
         if not scores.numel():
             return scores
-        guide = None if guide is None else guide.to(scores.dtype).masked_fill(~real, 0)
+        _check_labels_remain(scores)
+        guide = None if guide is None else _checked_guide(guide, real, scores.dtype)
         down, across = (self._weights(guide, real, axis, scores.dtype) for axis in (2, 3))
         compatibility = self.compatibility.to(scores.dtype)
         infer = self._mean_field if self.method == "mean-field" else self._propagate
@@ -123,7 +127,7 @@ class GridCRF(torch.nn.Module):
 
     @eager
     def _propagate(self, scores: Tensor, compatibility: Tensor, down: Tensor, across: Tensor) -> Tensor:
-        structure = _grid(*scores.shape[1:], scores.device)
+        structure = _grid(*scores.shape[1:])
         weights = torch.cat([down.flatten(2), across.flatten(2)], 2)[:, None]
         tables = (compatibility[..., None] * weights,) * len(structure.families)
         potentials = Potentials(scores.flatten(2), tables, scores.new_zeros(len(scores)))
@@ -133,14 +137,31 @@ class GridCRF(torch.nn.Module):
         return propagation.beliefs(structure, potentials, messages).view_as(scores)
 
 
-def _log_parameter(name: str, value: float) -> torch.nn.Parameter:
-    return torch.nn.Parameter(torch.tensor(math.log(options.number(name, value, 1e-30, 1e30, "above 0"))))
+def _check_labels_remain(scores: Tensor) -> None:
+    if scores.is_cpu and is_readable(scores):
+        for place in torch.nonzero(scores.detach().amax(1) == -math.inf)[:1].tolist():
+            raise ImpossibleEvidenceError(
+                f"Every label of the pixel at {place} has a score of -inf. Padding needs a mask."
+            )
+
+
+def _checked_guide(guide: Tensor, real: Tensor, dtype: torch.dtype) -> Tensor:
+    """The guide as floats, with zeros for padding. An 8-bit picture runs from 0 to 1, as the bandwidth expects."""
+    check_shape(guide, "guide", len(real), "channels", *real.shape[2:])
+    if not guide.shape[1]:
+        raise EvidenceError("guide has no channels. Leave it out to smooth evenly.")
+    guide = (guide.to(dtype) / 255 if guide.dtype == torch.uint8 else guide.to(dtype)).masked_fill(~real, 0)
+    if guide.is_cpu and is_readable(guide) and not guide.detach().sum().isfinite():
+        for place in torch.nonzero(~guide.isfinite())[:1].tolist():
+            raise EvidenceError(
+                f"guide has the entry {guide[tuple(place)].item()} at index {place}. It must be finite."
+            )
+    return guide
 
 
 @functools.lru_cache(maxsize=4)
-def _grid(labels: int, height: int, width: int, device: torch.device) -> Structure:
+def _grid(labels: int, height: int, width: int) -> Structure:
     graph = FactorGraph()
     pixels = graph.add_variables("pixel", shape=(height, width), states=labels)
     graph.add_factors(grid_edges(pixels), log_table=[[0.0] * labels] * labels)
-    with torch.inference_mode(False):
-        return Structure(graph).to(device)
+    return Structure(graph)

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from sumprod.errors import ConvergenceWarning
-from sumprod.nn.bridge import aliases, pulled, wants_gradient
+from sumprod.nn.bridge import aliases, is_transformed, pulled, wants_gradient
 from sumprod.nn.logs import is_readable
 
 # Measuring costs about as much as a round does, and stalls a GPU.
@@ -51,8 +51,8 @@ def settle(
 ) -> Settled:
     """Repeat `state = step(state, *inputs)` until `measure(new, old)` is within the tolerance for each case."""
     tolerance, state = limits.tolerance_for(start.dtype), start
-    # The transforms of `torch.func` cannot see into a loop that calls autograd.
-    unrolled = limits.unrolled or torch._C._are_functorch_transforms_active()
+    # Forward mode and the transforms of `torch.func` cannot see into a loop that calls autograd.
+    unrolled = limits.unrolled or is_transformed(*inputs)
     for done in range(1, limits.max_iterations + 1):
         with torch.set_grad_enabled(unrolled and torch.is_grad_enabled()):
             state, old = step(state, *inputs), state

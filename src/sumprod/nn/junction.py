@@ -16,7 +16,7 @@ from torch.nn.functional import pad
 from sumprod.errors import TooLargeError
 from sumprod.exact.planning import MARGINALS, Planner
 from sumprod.model.results import Report
-from sumprod.nn.logs import finite, levelled, log_sum, normalised, sealed
+from sumprod.nn.logs import levelled, log_sum, normalised, sealed, weighted
 from sumprod.nn.solvers import Solution, Solver
 from sumprod.nn.structure import Numbers, Structure
 from sumprod.runtime.memory import describe_bytes
@@ -147,12 +147,17 @@ class Junction(Solver):
         return Solution(log_z, beliefs, factors, EXACT)
 
     def entropy(self, numbers: Numbers) -> tuple[Solution, Tensor]:
-        """Log Z less the expected log score."""
-        groups = [group.position for group in self.structure.groups if len(group)]
+        """Log Z less the expected log score. Peaks are taken out first, or both would dwarf their difference."""
+        structure = self.structure
+        groups = [group.position for group in structure.groups if len(group)]
+        tables = {position: structure.table(numbers, position) for position in groups}
+        tables = {position: levelled(table, tuple(range(2, table.ndim)))[0] for position, table in tables.items()}
+        unary = numbers.unary.masked_fill(structure.lacking(numbers.unary).T, -math.inf)
+        numbers = Numbers(levelled(unary, 2)[0], tables, numbers.batched)
         found = self.solve(numbers, groups)
-        terms = [(found.factors[position], self.structure.table(numbers, position)) for position in groups]
+        terms = [(found.factors[position], tables[position]) for position in groups]
         terms.append((found.beliefs, numbers.unary))
-        return found, found.log_z - sum((logs.exp() * finite(table)).flatten(1).sum(1) for logs, table in terms)
+        return found, found.log_z - sum(weighted(logs, table).flatten(1).sum(1) for logs, table in terms)
 
     def best(self, numbers: Numbers) -> tuple[Tensor, Tensor, Report]:
         """Note the best states of the variables that each contraction drops, and then trace back from the root."""

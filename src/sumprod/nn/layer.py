@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from sumprod.errors import ConvergenceWarning, EvidenceError, ImpossibleEvidenceError, ModelError, QueryError
+from sumprod.errors import ConvergenceWarning, EvidenceError, ModelError, QueryError
 from sumprod.factors.forms import Chain
 from sumprod.model import options
 from sumprod.model.expansion import NARROW_CELLS, expand
@@ -17,7 +17,7 @@ from sumprod.model.groups import Factor
 from sumprod.model.results import Report
 from sumprod.nn import mean_field
 from sumprod.nn.bridge import eager, suits_kernels, wants_gradient
-from sumprod.nn.checks import check_logs, checked_labels
+from sumprod.nn.checks import check_logs, check_possible, checked_labels
 from sumprod.nn.engines import Compiled
 from sumprod.nn.iteration import Limits
 from sumprod.nn.junction import Junction
@@ -172,7 +172,7 @@ class Inference(torch.nn.Module):
         """The log of the product of the potentials at `states`, of shape (variables,). Negative ones are summed out."""
         states = checked_labels(states, "states")
         numbers = self._matched(self.structure.numbers(unary, log_tables), states, states.shape[-1:], 1, "states")
-        states, counts = states.expand(len(numbers.unary), -1), (~self.structure.lacking).sum(0).to(states.device)
+        states, counts = states.expand(len(numbers.unary), -1), (~self.structure.lacking(states)).sum(0)
         for case, variable in torch.nonzero(states >= counts)[:1].tolist() if is_readable(states) else ():
             raise EvidenceError(
                 f"The state of {self.structure.graph.variables[variable]!r} in case {case} is "
@@ -232,10 +232,8 @@ class Inference(torch.nn.Module):
     def _query(self, numbers: Numbers, whole: Any = ()) -> _Query:
         """Choose the graph in which the groups in `whole` are tables, and the other wide ones are chains."""
         key, unary = self._key(numbers, whole), numbers.unary
-        # Index tensors that were made in inference mode could not be used for a gradient later.
-        with torch.inference_mode(False):
-            if key not in self._solvers or self._solvers[key].structure.lacking.device != unary.device:
-                self._solvers[key] = self._solver(key).to(unary.device)
+        if key not in self._solvers:
+            self._solvers[key] = self._solver(key)
         solver = self._solvers[key]
         if key:
             variables, states = solver.structure.variable_count, solver.structure.state_count
@@ -249,7 +247,8 @@ class Inference(torch.nn.Module):
 
     def _solver(self, key: tuple[int, ...]) -> Solver:
         graph = self.structure.graph
-        structure = Structure(expand(graph, [self.structure.groups[position] for position in key])[0] if key else graph)
+        wide = [self.structure.groups[position] for position in key]
+        structure = Structure(expand(graph, wide)[0]) if wide else self.structure
         if self.method == "exact":
             return Junction(structure, self._max_memory)
         if self.method == "bp":
@@ -291,11 +290,11 @@ class Inference(torch.nn.Module):
 
     def _check(self, report: Report, possible: Tensor | None, query: _Query) -> None:
         """Raise for an impossible case, and warn of one that did not converge."""
-        if possible is not None and is_readable(possible) and not possible.all():
-            where = f" in case {int(possible.int().argmin())}" * query.numbers.batched
-            if self.method == "mean-field":
+        if possible is not None:
+            if self.method == "mean-field" and is_readable(possible) and not possible.all():
+                where = f" in case {int(possible.int().argmin())}" * query.numbers.batched
                 raise QueryError(f"Mean field found no beliefs that avoid the zeros{where}. Try 'exact' or 'bp'.")
-            raise ImpossibleEvidenceError(f"The log potentials score every assignment zero{where}.")
+            check_possible(possible, query.numbers.batched)
         converged = report.converged
         if not report.exact and self._limits.tolerance != 0 and is_readable(converged) and not converged.all():
             cases = f" in {int((~converged).sum()):,} of {len(converged):,} cases" * query.numbers.batched

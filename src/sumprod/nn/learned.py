@@ -15,11 +15,12 @@ from collections.abc import Iterator, Mapping
 import torch
 from torch import Tensor, nn
 
-from sumprod.errors import ImpossibleEvidenceError
 from sumprod.model import options
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import Factor
-from sumprod.nn.logs import Axes, is_readable, normalised
+from sumprod.nn.bridge import eager
+from sumprod.nn.checks import check_possible
+from sumprod.nn.logs import Axes, normalised
 from sumprod.nn.loops import Loops
 from sumprod.nn.propagation import beliefs, cavities, damp, send, to_edges, uniform_messages
 from sumprod.nn.structure import Potentials, Structure
@@ -81,6 +82,7 @@ class LearnedPropagation(nn.Module):
         nn.init.zeros_(self.controls.weight)
         nn.init.zeros_(self.controls.bias)
 
+    @eager
     def forward(
         self, graph: Graph, unary: Tensor | None = None, log_tables: Mapping[Factor, Tensor] | None = None
     ) -> Tensor:
@@ -125,7 +127,7 @@ class LearnedPropagation(nn.Module):
                 corrections = corrections + rate * loops.disagreement(corrected, outgoing, corrections)
                 corrected = loops.corrected(potentials, corrections)
             logs = beliefs(structure, potentials, messages).transpose(1, 2)
-            _check_possible(logs, potentials.constant, numbers.batched)
+            check_possible((logs != -math.inf).any(2).all(1) & (potentials.constant != -math.inf), numbers.batched)
             yield logs if numbers.batched else logs[0]
 
     def _remembered(self, memory: Tensor, features: Tensor, edges: "_Edges") -> Tensor:
@@ -148,14 +150,6 @@ class LearnedPropagation(nn.Module):
         return f"rounds={self.rounds}, channels={self.channels}, damping={self.damping}, loops={self.loops}"
 
 
-def _check_possible(logs: Tensor, constant: Tensor, batched: bool) -> None:
-    """Raise if the zeros have left a variable with no state."""
-    if is_readable(logs):
-        for case in ((logs == -math.inf).all(2).any(1) | (constant == -math.inf)).nonzero()[:1, 0].tolist():
-            where = f" in case {case}" if batched else ""
-            raise ImpossibleEvidenceError(f"The log potentials score every assignment zero{where}.")
-
-
 class _Mixing(nn.Linear):
     """A linear map over the first axis of some tensors, joined along it."""
 
@@ -170,10 +164,11 @@ class _Edges:
 
     def __init__(self, structure: Structure, potentials: Potentials, dtype: torch.dtype) -> None:
         self.structure, self.potentials, self.dtype = structure, potentials, dtype
-        self.lacking = structure.at_edges(structure.lacking)
+        self.lacking = structure.at_edges(structure.lacking(potentials.prior))
         self.padded = len(set(structure.graph.variables.counts.tolist())) > 1
         self.shares = (~self.lacking).to(dtype) / (~self.lacking).sum(0)
-        self.neighbour_share = structure.at_edges(structure.degree - 1).clamp(min=1).to(dtype).reciprocal()
+        others = structure.at_edges(structure.degree(potentials.prior) - 1)
+        self.neighbour_share = others.clamp(min=1).to(dtype).reciprocal()
 
         def agreement(table: Tensor, others: list[Tensor], axes: Axes) -> Tensor:
             """The chance that two draws of the other variables agree. The zeros widen a table that is shared."""

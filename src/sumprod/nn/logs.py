@@ -19,10 +19,16 @@ def working_dtype(*tensors: Tensor) -> torch.dtype:
 
 def is_readable(tensor: Tensor) -> bool:
     """Whether Python can see the values. It cannot on the meta device, or inside `torch.compile` or `torch.func`."""
-    if torch.compiler.is_compiling() or tensor.is_meta or type(tensor) not in (Tensor, torch.nn.Parameter):
+    if torch.compiler.is_compiling() or tensor.is_meta:
         return False
-    transforms = torch._C._functorch
-    return not (transforms.is_functorch_wrapped_tensor(tensor) or transforms.is_legacy_batchedtensor(tensor))
+    # A subclass that only tags its tensors, as torchvision's do, is as good as a plain one.
+    if type(tensor) is not Tensor and type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        return False
+    try:
+        return bool(tensor.data_ptr() or not tensor.numel())
+    except RuntimeError:
+        # The tensors of a transform have no storage of their own.
+        return False
 
 
 def finite(logs: Tensor) -> Tensor:
@@ -74,9 +80,18 @@ def levelled(logs: Tensor, axes: Axes) -> tuple[Tensor, Tensor]:
     return logs - peak, peak.squeeze(axes)
 
 
+def weighted(logs: Tensor, values: Tensor) -> Tensor:
+    """Log potentials times probabilities that are given as logs.
+
+    A value with no weight is dropped. It may be the least float, as masks often are, whose gradient would overflow.
+    """
+    weights = logs.exp()
+    return weights * torch.where(weights == 0, 0, finite(values))
+
+
 def entropy_of(logs: Tensor, axes: Axes) -> Tensor:
     """The entropy of distributions that are given as logs."""
-    return -(logs.exp() * finite(logs)).sum(axes)
+    return -weighted(logs, logs).sum(axes)
 
 
 def sealed(total: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import operator
 import torch
 from torch import Tensor
 
-from sumprod.nn.logs import Axes, entropy_of, finite, is_readable, normalised, sealed
+from sumprod.nn.logs import Axes, entropy_of, finite, is_readable, normalised, sealed, weighted
 from sumprod.nn.propagation import spread, to_edges
 from sumprod.nn.structure import Potentials, Structure
 
@@ -59,11 +59,11 @@ def _support(beliefs: Tensor) -> Tensor:
 def elbo(structure: Structure, potentials: Potentials, beliefs: Tensor) -> Tensor:
     """The expected log score plus the entropy, of shape (batch,). It is `-inf` if the beliefs can meet a zero."""
     possible = beliefs > -math.inf
-    total = potentials.constant + (beliefs.exp() * finite(potentials.prior)).sum((1, 2)) + entropy_of(beliefs, (1, 2))
+    total = potentials.constant + weighted(beliefs, potentials.prior).sum((1, 2)) + entropy_of(beliefs, (1, 2))
     clashes = (possible & (potentials.prior == -math.inf)).flatten(1).any(1) | ~possible.any(1).all(1)
     at_edges = structure.at_edges(beliefs)
     for family, table in zip(structure.families, potentials.tables, strict=True):
         joint = functools.reduce(operator.add, spread(family, at_edges))
-        total = total + (joint.exp() * finite(table)).flatten(1).sum(1)
+        total = total + weighted(joint, table).flatten(1).sum(1)
         clashes = clashes | ((joint > -math.inf) & (table == -math.inf)).flatten(1).any(1)
     return sealed(total.masked_fill(clashes, -math.inf))

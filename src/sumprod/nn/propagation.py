@@ -40,7 +40,7 @@ _LEAST_LOG = -1e30
 def uniform_messages(structure: Structure, potentials: Potentials) -> Tensor:
     """Messages that favour no state."""
     prior = potentials.prior
-    lacking = structure.at_edges(structure.lacking.to(prior.device))
+    lacking = structure.at_edges(structure.lacking(prior))
     flat = prior.new_zeros(lacking.shape).masked_fill(lacking, -math.inf)
     return normalised(flat, 0).expand(len(prior), -1, -1)
 
@@ -144,7 +144,7 @@ def bethe_log_z(structure: Structure, potentials: Potentials, messages: Tensor) 
     Each Z is the sum of a belief before normalising. If one is zero, the case is impossible.
     """
     at_variables = log_sum(collect(structure, potentials, messages), 1)
-    total = potentials.constant + (finite(at_variables) * (1 - structure.degree.to(messages.device))).sum(1)
+    total = potentials.constant + (finite(at_variables) * (1 - structure.degree(messages))).sum(1)
     outgoing = cavities(structure, potentials, messages)
     for family, table in zip(structure.families, potentials.tables, strict=True):
         total = total + log_sum(factor_scores(family, table, outgoing), state_axes(family)).sum(1)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sumprod.model.results import Report
 from sumprod.nn import mean_field, propagation
+from sumprod.nn.constants import Constants
 from sumprod.nn.iteration import Limits, Settled, largest, settle
 from sumprod.nn.logs import entropy_of, finite, levelled, log_max, log_sum, normalised
 from sumprod.nn.structure import Numbers, Potentials, Structure
@@ -29,11 +30,10 @@ class Solution(NamedTuple):
     report: Report
 
 
-class Solver(torch.nn.Module):
+class Solver:
     """A method of inference on one structure, in tensor operations."""
 
     def __init__(self, structure: Structure) -> None:
-        super().__init__()
         self.structure = structure
 
     def solve(self, numbers: Numbers, groups: Sequence[int] = ()) -> Solution:
@@ -126,7 +126,7 @@ class Propagation(_Iterative):
         """Bethe's: that of each factor, and 1 - degree times that of each variable."""
         groups = [position for family in self.structure.families for position in family.groups]
         found = self.solve(numbers, groups)
-        total = (entropy_of(found.beliefs, 2) * (1 - self.structure.degree)).sum(1)
+        total = (entropy_of(found.beliefs, 2) * (1 - self.structure.degree(found.beliefs))).sum(1)
         return found, sum((entropy_of(found.factors[position].flatten(1), 1) for position in groups), total)
 
     def best(self, numbers: Numbers) -> tuple[Tensor, Tensor, Report]:
@@ -142,20 +142,19 @@ class Propagation(_Iterative):
 class MeanField(_Iterative):
     """Coordinate ascent, one colour of variables at a time, so that the bound never falls."""
 
-    stages: Tensor
-
     def __init__(self, structure: Structure, limits: Limits) -> None:
         super().__init__(structure, limits)
         found = colours(incidence_of(hypergraph_of(structure.graph)))
-        stages = found == np.arange(found.max(initial=0) + 1)[:, np.newaxis]
-        self.register_buffer("stages", torch.tensor(stages), persistent=False)
+        self._stages = found == np.arange(found.max(initial=0) + 1)[:, np.newaxis]
+        self._constants = Constants()
 
     def solve(self, numbers: Numbers, groups: Sequence[int] = ()) -> Solution:
         structure, potentials = self.structure, self._potentials(numbers)
+        stages = self._constants.tensor("stages", lambda: self._stages, potentials.prior, torch.bool)
         constant, zeros = potentials.constant.detach(), mean_field.zeros_of(potentials)
 
         def step(beliefs: Tensor, prior: Tensor, *tables: Tensor) -> Tensor:
-            for stage in self.stages:
+            for stage in stages:
                 new = mean_field.update(structure, Potentials(prior, tables, constant), zeros, beliefs)
                 beliefs = torch.where(stage, new, beliefs)
             return beliefs

@@ -17,12 +17,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sumprod.algebra.arrays import Floats, Ints
+from sumprod.algebra.arrays import Ints
 from sumprod.errors import ModelError, QueryError
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import Factor, FactorGroup
-from sumprod.nn.checks import check_logs
-from sumprod.nn.logs import is_readable, working_dtype
+from sumprod.nn.checks import check_graph, check_logs
+from sumprod.nn.constants import Constants
+from sumprod.nn.logs import working_dtype
 
 
 class Family(NamedTuple):
@@ -62,12 +63,8 @@ class Structure(torch.nn.Module):
 
     Attributes
     ----------
-    edge_variable, edge_factor
-        Shape (edges,): the two ends of each edge. Factors are counted through the families in turn.
-    degree
-        Shape (variables,): the edges of each variable. Factors over one variable are in the prior, and have none.
-    lacking
-        Shape (states, variables): true for a state that the variable does not have.
+    edge_variable
+        An array of shape (edges,): each edge's variable. Factors over one variable are in the prior, and have no edge.
 
     Examples
     --------
@@ -82,16 +79,11 @@ class Structure(torch.nn.Module):
     torch.Size([5, 2, 3])
     """
 
-    edge_variable: Tensor
-    edge_factor: Tensor
-    degree: Tensor
-    lacking: Tensor
     _anchor: Tensor
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        if not isinstance(graph, Graph):
-            raise ModelError(f"A discrete graph, such as an sp.FactorGraph, is needed, not a {type(graph).__name__}.")
+        check_graph(graph)
         graph.check()
         self.graph, self.groups = graph.copy(), graph.factors
         counts = graph.variables.counts
@@ -102,27 +94,32 @@ class Structure(torch.nn.Module):
                 by_shape.setdefault(group.shape, []).append(group)
         self.families: list[Family] = []
         variables: list[Ints] = [np.empty(0, np.int64)]
-        factors = variables.copy()
-        self.edge_count = self.factor_count = 0
+        self.edge_count = 0
         for shape, groups in by_shape.items():
             scopes = np.concatenate([group.scopes for group in groups])
             self.families.append(Family(shape, len(scopes), self.edge_count, tuple(each.position for each in groups)))
             variables.append(scopes.T.ravel())
-            factors.append(np.tile(self.factor_count + np.arange(len(scopes)), len(shape)))
             self.edge_count += scopes.size
-            self.factor_count += len(scopes)
-        ends = np.concatenate(variables)
-        buffers = {
-            "edge_variable": ends,
-            "edge_factor": np.concatenate(factors),
-            "degree": np.bincount(ends, minlength=len(counts)),
-            "lacking": np.arange(self.state_count)[:, np.newaxis] >= counts,
-        }
-        for name, values in buffers.items():
-            self.register_buffer(name, torch.tensor(values), persistent=False)
+        self.edge_variable = np.concatenate(variables)
         # It follows `.to()`, and gives the type and the device when a call has no tensor.
         self.register_buffer("_anchor", torch.empty(0), persistent=False)
-        self._copies: dict[tuple[int, torch.dtype | None, torch.device], Tensor] = {}
+        self._constants = Constants()
+
+    def degree(self, like: Tensor) -> Tensor:
+        """The edges of each variable, of shape (variables,), on the device of `like`."""
+        return self._constants.tensor(
+            "degree", lambda: np.bincount(self.edge_variable, minlength=self.variable_count), like, torch.int64
+        )
+
+    def lacking(self, like: Tensor) -> Tensor:
+        """Whether a variable lacks a state, of shape (states, variables), on the device of `like`."""
+        counts = self.graph.variables.counts
+        return self._constants.tensor(
+            "lacking", lambda: np.arange(self.state_count)[:, np.newaxis] >= counts, like, torch.bool
+        )
+
+    def _ends(self, like: Tensor) -> Tensor:
+        return self._constants.tensor("ends", lambda: self.edge_variable, like, torch.int64)
 
     def potentials(self, unary: Tensor | None = None, log_tables: Mapping[Factor, Tensor] | None = None) -> Potentials:
         """The graph's log potentials, with `unary` added and `log_tables` in place of those factors' own."""
@@ -160,23 +157,15 @@ class Structure(torch.nn.Module):
         """One group's log potentials, of shape (batch or 1, factors or 1, *shape)."""
         if position in numbers.tables:
             return numbers.tables[position]
-        return self._copy(position, numbers.unary.dtype, numbers.unary)
+        group, like = self.groups[position], numbers.unary
+        return self._constants.tensor(
+            ("table", position), lambda: group.numbers.log_potentials()[None], like, like.dtype
+        )
 
     def scopes(self, position: int, like: Tensor) -> Tensor:
         """One group's variables, of shape (factors, places), on the device of `like`."""
-        return self._copy(position, None, like)
-
-    def _copy(self, position: int, dtype: torch.dtype | None, like: Tensor) -> Tensor:
-        """Numbers come from the graph for each type, so that a visit to float32 costs float64 no digits."""
-        key, group = (position, dtype, like.device), self.groups[position]
-        if is_readable(like) and key in self._copies:
-            return self._copies[key]
-        values: Floats = group.scopes.astype(np.int64) if dtype is None else group.numbers.log_potentials()[np.newaxis]
-        with torch.inference_mode(False):
-            copy = torch.tensor(values, dtype=dtype, device=like.device)
-        if is_readable(like):
-            self._copies[key] = copy
-        return copy
+        scopes = self.groups[position].scopes
+        return self._constants.tensor(("scopes", position), lambda: scopes.astype(np.int64), like, torch.int64)
 
     def folded(self, numbers: Numbers, positions: list[int]) -> Tensor:
         """`unary` plus the tables of some groups of factors over one variable."""
@@ -192,7 +181,7 @@ class Structure(torch.nn.Module):
         """Fold the factors over one variable into the prior, and join the others into families."""
         groups = [group for group in self.groups if len(group)]
         unary = self.folded(numbers, [group.position for group in groups if len(group.shape) == 1])
-        prior = unary.transpose(1, 2).contiguous().masked_fill(self.lacking.to(unary.device), -math.inf)
+        prior = unary.transpose(1, 2).contiguous().masked_fill(self.lacking(unary), -math.inf)
         constant = unary.new_zeros(len(unary))
         for group in groups:
             if not group.shape:
@@ -209,12 +198,12 @@ class Structure(torch.nn.Module):
 
     def at_edges(self, values: Tensor) -> Tensor:
         """Give each edge its variable's values: (..., variables) to (..., edges)."""
-        return values.gather(-1, self.edge_variable.to(values.device).expand(*values.shape[:-1], -1))
+        return values.gather(-1, self._ends(values).expand(*values.shape[:-1], -1))
 
     def summed_at_variables(self, values: Tensor) -> Tensor:
         """Add up the values on each variable's edges: (..., edges) to (..., variables)."""
         totals = values.new_zeros(*values.shape[:-1], self.variable_count)
-        return totals.scatter_add(-1, self.edge_variable.to(values.device).expand_as(values), values)
+        return totals.scatter_add(-1, self._ends(values).expand_as(values), values)
 
     def extra_repr(self) -> str:
         return repr(self.graph)

@@ -7,10 +7,11 @@ import torch
 from torch_geometric.data import HeteroData
 
 from sumprod.algebra.arrays import Flags, Floats
-from sumprod.errors import ImpossibleEvidenceError, ModelError, QueryError, TooLargeError
+from sumprod.errors import ImpossibleEvidenceError, QueryError, TooLargeError
 from sumprod.model import options
 from sumprod.model.evidence import UNOBSERVED, EvidenceLike, encode
 from sumprod.model.graphs import Graph
+from sumprod.nn.checks import check_graph
 
 # The most entries in one matrix of features, with its padding.
 MOST_FEATURES = 1 << 28
@@ -61,8 +62,7 @@ def to_pyg(
     >>> data["variable", "factor"].edge_index.tolist()
     [[0, 1, 1, 2], [0, 0, 1, 1]]
     """
-    if not isinstance(graph, Graph):
-        raise ModelError(f"A discrete graph, such as an sp.FactorGraph, is needed, not a {type(graph).__name__}.")
+    check_graph(graph)
     if tables:
         graph.check()
     groups, counts = [group for group in graph.factors if len(group)], graph.variables.counts

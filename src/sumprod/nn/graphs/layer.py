@@ -197,7 +197,7 @@ def _widened(values: Tensor) -> Tensor:
 
 def _described(value: object) -> str:
     if isinstance(value, Tensor):
-        return f"a {str(value.dtype).removeprefix('torch.')} tensor of shape {tuple(value.shape)}"
+        return f"a tensor of {str(value.dtype).removeprefix('torch.')} with the shape {tuple(value.shape)}"
     return f"of type {type(value).__name__}"
 
 
