@@ -114,6 +114,31 @@ def test_a_blanket_and_a_path(clinic):
     assert sp.draw(clinic, kind="factors", path=("asia", "either")).to_svg().count("edge marked") == 4
 
 
+def test_a_path_is_never_judged_without_the_posteriors_evidence(clinic):
+    evidence, ends = {"xray": "yes"}, ("asia", "smoke")
+    posterior = sp.infer(clinic, "bp").marginals(evidence)
+    with pytest.raises(sp.QueryError, match="does not keep"):
+        sp.draw(clinic, posterior, path=ends)
+    assert "an open path" in sp.draw(clinic, posterior, evidence=evidence, path=ends).notes[0]
+    assert "No path" in sp.draw(clinic, sp.infer(clinic, "bp").marginals(), evidence={}, path=ends).notes[0]
+    with pytest.raises(sp.QueryError, match="'xray' = 'no', but the posterior gives that 0"):
+        sp.draw(clinic, posterior, evidence={"xray": "no"})
+
+
+def test_an_exact_posterior_brings_its_evidence_past_a_wide_factor():
+    graph = sp.FactorGraph()
+    bits = graph.add_variables("b", shape=30, states=2)
+    graph.add_factor(bits, kind=sp.factors.Parity())
+    drawn = nodes(sp.draw(graph, sp.infer(graph).marginals({"b[3]": 1})))
+    assert [name for name, node in drawn.items() if "given" in texts(node)] == ["b[3]"]
+
+
+def test_bars_that_did_not_converge_say_so():
+    graph = LESSONS["frustration"].build(coupling=-0.9, field=0.4)
+    step = next(iter(sp.infer(graph, "bp").steps()))
+    assert "bp did not converge" in sp.draw(graph, step.beliefs).to_svg()
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_no_nodes_overlap(seed):
     generator, graph = np.random.default_rng(seed), sp.FactorGraph()

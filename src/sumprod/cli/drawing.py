@@ -59,7 +59,7 @@ def draw(
         picture = drawing.draw(
             graph,
             posterior,
-            evidence=evidence,
+            evidence={} if evidence is None else evidence,
             kind=kind,
             blanket=blanket or None,
             path=path,
@@ -74,5 +74,4 @@ def draw(
     for note in picture.notes:
         say(note)
     if posterior is not None and not posterior.report.converged:
-        say(f"Warning: {posterior.report.method} did not converge, so the bars are those of its last round.")
         raise typer.Exit(NOT_CONVERGED)

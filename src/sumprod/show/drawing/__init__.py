@@ -11,7 +11,7 @@ from sumprod.errors import FileError, QueryError
 from sumprod.formats.storage import PathLike, as_path, writing
 from sumprod.model import options
 from sumprod.model.bayesian import BayesianNetwork
-from sumprod.model.evidence import UNOBSERVED, EvidenceLike, encode
+from sumprod.model.evidence import UNOBSERVED, EvidenceLike, Findings, encode
 from sumprod.model.graphs import Graph, MarkovNetwork
 from sumprod.model.results import Posterior
 from sumprod.model.variables import Selection
@@ -92,7 +92,8 @@ def draw(
     posterior
         What `marginals` gave for one case. Each of its targets gets bars.
     evidence
-        The findings to mark. By default they are those of an exact `posterior`.
+        The findings to mark. By default they are those of an exact `posterior`. An approximate one does not keep
+        them, so a `path` beside it needs them here: `{}` if there are none.
     kind
         "network", "moral", "factors" or "junction-tree". The default is the model's own graph.
     blanket
@@ -121,6 +122,13 @@ def draw(
     kind = options.choice("kind", own if kind is None else kind, KINDS)
     window = _window(model, around, radius, max_variables)
     emphasis = Emphasis(_Marginals(model, posterior), _findings(model, posterior, evidence))
+    if posterior is not None and evidence is not None:
+        _check_agreement(model, emphasis)
+    if posterior is not None and path is not None and evidence is None and _kept_findings(posterior) is None:
+        raise QueryError(
+            "Which paths are open depends on the evidence, which this posterior does not keep. "
+            "Give it as `evidence` too, or evidence={} if there is none."
+        )
     if kind == "junction-tree":
         if posterior is not None or blanket is not None or path is not None:
             raise QueryError("A junction tree marks evidence, but has no place for a posterior, a blanket or a path.")
@@ -128,6 +136,10 @@ def draw(
         cliques = [_ids(model, clique) for clique in tree.cliques]
         return Drawing(place(graphs.junction_tree(model, cliques, tree.edges, emphasis, window), gap=16))
     emphasis, notes = _highlighted(model, emphasis, blanket, path)
+    if posterior is not None and not posterior.report.converged:
+        method = posterior.report.method
+        ending = "the two passes are unfinished" if method == "exact" else f"{method} did not converge"
+        notes += (f"Warning: {ending}, so the bars are those of the last step.",)
     if kind == "factors":
         diagram = graphs.factor_graph(model, emphasis, window)
     else:
@@ -177,8 +189,25 @@ def _window(model: Graph, around: Selection | None, radius: int | None, most: in
     return Window(most, [] if around is None else _ids(model, around), options.optional_count("radius", radius, 0))
 
 
+def _kept_findings(posterior: Posterior | None) -> Findings | None:
+    """Where wide factors ran as chains of hidden variables, the posterior over all of them has the findings."""
+    whole = getattr(posterior, "whole", posterior)
+    return getattr(getattr(whole, "_factor_beliefs", None), "findings", None)
+
+
+def _check_agreement(model: Graph, emphasis: Emphasis) -> None:
+    """A state must not be marked as given beside bars that were worked out without it."""
+    observed = {variable: state for variable, state in emphasis.findings.items() if state is not None}
+    for variable, state in observed.items():
+        if variable in emphasis.marginals and (share := emphasis.marginals[variable][state]) < 1 - 1e-6:
+            raise QueryError(
+                f"The evidence has {model.variables[variable]!r} = {model.variables.states_of(variable).name(state)!r}"
+                f", but the posterior gives that {share:.3g}. Give the evidence that the posterior was made with."
+            )
+
+
 def _findings(model: Graph, posterior: Posterior | None, evidence: EvidenceLike) -> dict[int, int | None]:
-    findings = getattr(getattr(posterior, "_factor_beliefs", None), "findings", None)
+    findings = _kept_findings(posterior)
     if findings is None or evidence is not None:
         findings = encode(evidence, model.variables, np.full((1, len(model.variables)), UNOBSERVED, np.int32))
     if findings.batched:
