@@ -124,6 +124,7 @@ def test_playing_moves_the_messages_and_stops_at_the_end(page):
 def test_a_message_shows_its_value_and_its_inputs(page):
     page.click('[data-message="3"]')
     assert page.locator("#message option:checked").inner_text() == "J12(s1, s2) → s2"
+    assert page.inner_text("#inspector .title") == "J12(s1, s2) → s2"
     assert page.locator("#inspector .state").all_text_contents() == ["down0.270", "up0.730"]
     assert page.locator("#inspector button").all_text_contents() == [
         "s1 → J12(s1, s2) (round 0)down: 0.198 · up: 0.802"
@@ -209,6 +210,27 @@ def test_rounds_are_fetched_ahead_and_damping_settles_the_loop(page):
     before = column(settled(page))
     page.click("#step")
     assert np.array(column(page), float) == pytest.approx(np.array(before, float), abs=0.005)
+
+
+def test_the_slider_keeps_its_place_as_the_words_beside_it_change(page):
+    slider, boxes = opened(page, "junction-tree").get_by_label("Steps"), []
+    for step in ("0", "6", "10"):
+        slider.fill(step)
+        boxes.append(slider.bounding_box())
+    assert boxes == boxes[:1] * 3
+
+
+def test_the_slider_spans_both_passes_before_they_are_fetched(blank):
+    graph = sp.FactorGraph()
+    x = graph.add_variables("x", shape=20, states=2)
+    graph.add_factors(np.column_stack([x[:-1], x[1:]]), table=[[9.0, 1], [2, 8]])
+    with serving(Lab(scene_of(graph, "chain"))) as address:
+        blank.goto(address)
+        settled(blank).select_option("#method", "exact")
+        settled(blank).get_by_label("Steps").fill("76")
+        assert settled(blank).inner_text("#position") == "Message 76 of 76 · done"
+        chances = 1 / 3 + 0.7 ** np.arange(20) / 6
+        assert np.array(column(blank)[1::2], float) == pytest.approx(chances, abs=5.1e-4)
 
 
 def test_the_keyboard_alone(page):

@@ -89,6 +89,8 @@ export function showMessage(run, frame, message, onMessage) {
   const [{ shown, more }, inputs] = [entries(run, message, frame, MOST_ENTRIES), run.inputs(message, frame)];
   const scope = run.view.links[message >> 1].scope.map((variable) => run.scene.variables[variable].name);
   show(
+    // The list clips a long title, and with it the receiver.
+    html("p", { class: "title" }, run.title(message)),
     note(`Over ${scope.join(", ")}, scaled to sum to one.`),
     ...shown.map(entryRow),
     ...(more ? [note(`And ${more.toLocaleString("en")} more entries.`)] : []),

@@ -15,6 +15,7 @@ const [ROUND_TIME, MESSAGE_TIME] = [750, 450]; // Milliseconds, while playing.
 let menu, stage, beliefPanel;
 let run = null; // What is shown. It changes only when a request succeeds.
 let frame = 0;
+let goal = null; // A frame that was asked for, and is still on its way.
 let chosen = null; // The message in the inspector.
 let wish = null; // What was last asked for: { scene, settings, rounds }.
 let isAsking = false;
@@ -44,6 +45,8 @@ async function request(changes) {
     }
   }
   if (run) showSettings(wish.settings, menu.abilities);
+  // While still busy, so that a failed request is not made again.
+  if (goal !== null) goTo(Math.min(goal, run.last));
   setBusy(false);
 }
 
@@ -58,9 +61,9 @@ function adopt(scene, reply) {
   if (scene !== old?.scene) {
     showLesson(scene, (name, value) => change("parameters", { ...wish.settings.parameters, [name]: value }));
     beliefPanel = new Beliefs(scene, toggleState, Boolean(recording));
-    frame = scene.firstRound;
+    [frame, goal] = [scene.firstRound, null];
   } else if (run.kind !== old.kind) {
-    frame = Math.min(frame, 1);
+    [frame, goal] = [Math.min(frame, 1), null];
   } else if (frame === old.last && ["converged", "finished"].includes(old.ending) && run.ending) {
     frame = run.last;
   }
@@ -99,13 +102,15 @@ function goTo(target) {
   if (!run) return;
   const before = frame;
   frame = Math.min(Math.max(target, 0), run.last);
+  goal = target > run.last && !run.ending ? target : null;
   if (frame !== before && run.kind === "passes" && frame > 0) chosen = run.order[frame - 1];
   render();
   if (frame === before + 1) stage.tokens.travel(run, frame, 0.85 * beat());
   else stage.tokens.settle();
   if (frame !== before && run.kind === "passes") stage.reveal(chosen);
-  if (!run.ending && !isAsking && frame + LOOK_AHEAD > run.last) {
-    request({ rounds: Math.min(2 * (run.last + 1), MOST_ROUNDS), isReadingAhead: true });
+  if (!run.ending && (isAsking ? goal > wish.rounds : frame + LOOK_AHEAD > run.last)) {
+    const rounds = Math.max(2 * (run.last + 1), target + LOOK_AHEAD);
+    request({ rounds: Math.min(rounds, MOST_ROUNDS), isReadingAhead: true });
   }
 }
 
@@ -154,7 +159,8 @@ function render() {
   setText(byId("position"), positionText());
   setText(byId("rounds-label"), run.kind === "passes" ? "Steps" : "Rounds");
   setText(byId("notes"), [...run.view.notes, run.kind === "passes" ? "The root has a thick outline." : ""].join(" "));
-  Object.assign(byId("rounds"), { max: run.first + run.last, min: run.first, value: run.first + frame });
+  const end = run.kind === "passes" && !run.ending ? 2 * run.view.links.length : run.first + run.last;
+  Object.assign(byId("rounds"), { max: end, min: run.first, value: run.first + (goal ?? frame) });
   // These stay focusable, so that the keyboard does not lose its place at either end.
   for (const id of ["reset", "back"]) byId(id).setAttribute("aria-disabled", frame === 0);
   byId("step").setAttribute("aria-disabled", isAtEnd());
