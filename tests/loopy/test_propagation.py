@@ -273,3 +273,10 @@ def test_a_shared_table_stays_shared_under_weights_and_in_beliefs():
     assert_allclose(belief, expected.factor(pairs)[7])
     with pytest.raises(sp.TooLargeError, match="beliefs"):
         found.factor(pairs)
+
+
+def test_damping_converges_on_a_huge_finite_penalty():
+    graph = sp.FactorGraph()
+    graph.add_factors(sp.grid_edges(graph.add_variables("x", 3, 2)), log_table=[[-1e9, -1e9], [0, 1]])
+    posterior = sp.infer(graph, "bp", schedule="parallel", damping=0.5, max_iterations=500).marginals()
+    np.testing.assert_allclose(posterior.to_numpy(), [0, 1, 0, 1, 1 / (1 + np.e), 1 / (1 + 1 / np.e)], atol=1e-5)

@@ -26,6 +26,7 @@ DEFAULT_TOLERANCES = {"float64": 1e-6, "float32": 1e-4}
 _CASES_AT_ONCE, _BLOCK_BYTES = (32, 8), 2.5e8
 # With less room than this, in logs, plain probabilities are not worth trying.
 _LEAST_RANGE = 3.0
+_AS_GOOD_AS_ZERO = 100.0  # In logs.
 _SWEEPS_BETWEEN_GAPS = 100
 
 
@@ -186,7 +187,10 @@ def _rounds(run: Run, recipe: Recipe, rung: Rung, watched: bool) -> Iterator[Run
     if not (recipe.tolerance or watched):
         # With a fixed number of rounds only the last one's residual is wanted.
         run.advance(limit - 1, goal, measures=False)
-    fades = recipe.tolerance > 0 and recipe.rule != "mean" and run.loaded.potentials.has_zeros
+    # A damped entry nears a huge finite penalty as slowly as it would a zero.
+    potentials = run.loaded.potentials
+    as_zeros = potentials.has_zeros or (rung.damping > 0 and potentials.spread > _AS_GOOD_AS_ZERO)
+    fades = recipe.tolerance > 0 and recipe.rule != "mean" and as_zeros
     goal = goal._replace(patience=min(goal.patience, _SWEEPS_BETWEEN_GAPS)) if fades else goal
     best_gaps = np.full(run.layout.cases, math.inf)
     while run.is_running:

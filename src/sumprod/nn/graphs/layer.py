@@ -19,7 +19,7 @@ Nodes = Tensor | tuple[Tensor, Tensor]
 class MessageLayer(MessagePassing):  # type: ignore[misc]
     """Send a learned message along each edge, aggregate those that reach each node, and update the node.
 
-    For an edge from j to i with features e, and with biases left out:
+    For an edge from j to i with features e, and with biases left out::
 
         sum, mean, max:   m[i] = aggregate over j of  relu(sender x[j] + receiver x[i] + edge e)
         attention:        m[i] = sum over j of  weight[j, i] * (sender x[j] + edge e),  in each head
