@@ -81,7 +81,8 @@ def agrum(net, job, make_engine):
     }[job]
 
 
-def compiled_knowledge(net):
+def circuit_program(net, targets=None):
+    """compiled-knowledge's program for the marginals of some variables, or of all, and its variables by name."""
     from ck.pgm import PGM
     from ck.pgm_circuit.marginals_program import MarginalsProgram
     from ck.pgm_compiler import NamedPGMCompiler
@@ -93,8 +94,13 @@ def compiled_knowledge(net):
         table, function = np.moveaxis(net.table(name), -1, 0), factor.set_sparse()
         for place in np.argwhere(table).tolist():
             function[tuple(place)] = float(table[tuple(place)])
+    outputs = targets and [variables[name] for name in targets]
     # Its default compiler gives NaN on alarm.
-    program = MarginalsProgram(NamedPGMCompiler.FE_MIN_FILL(model))
+    return MarginalsProgram(NamedPGMCompiler.FE_MIN_FILL(model), outputs), variables
+
+
+def compiled_knowledge(net):
+    program, variables = circuit_program(net)
     indicators = {(name, state): variables[name](state) for name in variables for state in net.states(name)}
 
     def marginals(query):

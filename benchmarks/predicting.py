@@ -22,7 +22,7 @@ from sumprod.frames.writing import write_tables
 SMALL = "asia alarm insurance hepar2 pathfinder water"
 LARGE = "andes pigs barley munin"
 BLANK_SHARE = 0.2
-# The peers take a row at a time, so their rates come from the first rows, in runs of this many.
+# pyAgrum takes a row at a time, so its rate comes from the first rows, in runs of this many.
 PEER_ROWS = 20
 COMPILE_LIMIT = 10
 
@@ -64,12 +64,28 @@ def agrum(net, target, make_engine):
 
 
 def compiled_knowledge(net, target):
-    from benchmarks import exact_peers
+    """Its own way of taking evidence costs more than its circuit, so the indicators are set as arrays."""
+    from benchmarks.exact_peers import circuit_program
 
-    ask, _ = exact_peers.compiled_knowledge(net)
-    start = net.variables.state_starts[net.variables.find(target)]
-    own = slice(start, start + len(net.states(target)))
-    return row_by_row(lambda query: np.array(ask(query)[own]), target)
+    program, variables = circuit_program(net, [target])
+    slots = {name: [program.slot_map[indicator] for indicator in variable] for name, variable in variables.items()}
+
+    def predict(frame):
+        indicators = np.ones((len(frame), len(program.vars)))
+        for name in frame:
+            codes = pd.Index(net.states(name)).get_indexer(frame[name])[:, np.newaxis]
+            indicators[:, slots[name]] = (codes < 0) | (codes == np.arange(len(slots[name])))
+        inputs, compute, found = (
+            program.vars,
+            program._program_buffer.compute,
+            np.empty((len(frame), len(slots[target]) + 1)),
+        )
+        for row, values in enumerate(indicators):
+            inputs[:] = values
+            found[row] = compute()
+        return found[:, :-1] / found[:, -1:]
+
+    return predict, np.asarray
 
 
 def peer_rate(prepare, frame, expected, run, limit):
@@ -105,7 +121,9 @@ def compare(name, count):
     ]
     peers = [max(rates, key=lambda each: 0 if isinstance(each, str) else each), "not run"]
     if name in SMALL.split() and importlib.util.find_spec("ck"):
-        peers[1] = peer_rate(functools.partial(compiled_knowledge, net, target), frame, expected, run, COMPILE_LIMIT)
+        peers[1] = peer_rate(
+            functools.partial(compiled_knowledge, net, target), frame, expected, 10_000, 2 * COMPILE_LIMIT
+        )
     best = max((each for each in peers if not isinstance(each, str)), default=None)
     shown = [each if isinstance(each, str) else figure(each) for each in (rate, *peers)]
     ratio = best and rate / best
@@ -113,13 +131,13 @@ def compare(name, count):
 
 
 def rows(count=100_000):
-    """NETWORKS may name the networks. The large ones get a tenth of the rows, so that the job stays short."""
+    """NETWORKS may name the networks."""
     columns = ["Network", "Rows", "sumprod rows/s", "pyAgrum rows/s", "CK rows/s", "Ratio", "Peak MB"]
     print_head("One target for each row, with a fifth of the cells blank", columns)
     ratios = {True: [], False: []}
     for name in os.environ.get("NETWORKS", f"{SMALL} {LARGE}").split():
         is_large = name in LARGE.split()
-        cells, ratio = compare(name, count // 10 if is_large else count)
+        cells, ratio = compare(name, count)
         print_row(cells)
         ratios[is_large] += [ratio] if ratio else []
     print(f"\nSmall and medium: {summary(ratios[False])}. Large: {summary(ratios[True])}.")

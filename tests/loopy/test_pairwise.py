@@ -81,7 +81,7 @@ def test_parts_give_the_optimum_of_a_submodular_grid_on_any_number_of_threads(mo
     ids = graph.add_variables("x", (400, 6), 2)
     graph.add_factors(ids.reshape(-1, 1), log_table=rng.normal(size=(ids.size, 2)))
     graph.add_factors(sp.grid_edges(ids), sp.factors.Potts(rng.random(2 * ids.size - 406)))
-    monkeypatch.setattr(links, "_STATES_A_PART", 1000)
+    monkeypatch.setattr(links, "_STATES_A_PART", 5000)
     found = []
     for threads in ("1", "3"):
         monkeypatch.setenv("SUMPROD_THREADS", threads)

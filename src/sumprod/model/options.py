@@ -1,9 +1,10 @@
 """Checks on the options of engines and of fitting."""
 
+import functools
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -50,15 +51,21 @@ def generator(seed: Any) -> "np.random.Generator":
         raise QueryError(f"A seed is a whole number from 0 up, or a NumPy generator, not {seed!r}.") from None
 
 
+@functools.cache
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Reading a signature takes longer than a small query does."""
+    return inspect.signature(function).parameters
+
+
 def keywords_of(function: Callable[..., Any]) -> list[str]:
     """The names of the arguments that have defaults."""
-    return [name for name, each in inspect.signature(function).parameters.items() if each.default is not each.empty]
+    return [name for name, each in _parameters(function).items() if each.default is not each.empty]
 
 
 def check_keywords(function: Callable[..., Any], given: Iterable[str], subject: str) -> None:
     """Refuse an option that a function does not take, and list those that it does."""
     for name in given:
-        if name not in inspect.signature(function).parameters:
+        if name not in _parameters(function):
             raise QueryError(f"{subject} has no option {name!r}. Its options are {listing(keywords_of(function))}.")
 
 

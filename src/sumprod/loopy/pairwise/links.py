@@ -17,8 +17,10 @@ IS_TABLE = -1  # In place of a band's reach: the distance from which its value s
 
 _WIDTHS = (2, 4, 16)
 _MOST_PLACES, _MOST_EXPANDED = 1 << 32, 1 << 22
-# A part is worth a thread from this many states. The variables between parts may be at most this share of all.
-_STATES_A_PART, _MOST_PARTS, _MOST_BETWEEN = 400_000, 16, 0.02
+# A part is worth a thread from this many states, where a variable's own cost counts as a few more.
+_STATES_A_PART, _STATES_A_VARIABLE, _MOST_PARTS = 400_000, 8, 16
+# The variables between parts may be at most this share of all.
+_MOST_BETWEEN = 0.02
 
 
 class Links(NamedTuple):
@@ -118,7 +120,7 @@ def _order(problem: Problem) -> tuple[Ints, list[int]]:
     if problem.structure.order is not None:
         return problem.structure.order.astype(np.int32), [0]
     ids, parts = np.arange(len(sizes), dtype=np.int32), 1
-    while 2 * parts <= min(int(sizes.sum()) // _STATES_A_PART, _MOST_PARTS):
+    while 2 * parts <= min((int(sizes.sum()) + _STATES_A_VARIABLE * len(sizes)) // _STATES_A_PART, _MOST_PARTS):
         parts *= 2
     while parts > 1:
         length, between = -(-len(ids) // parts), np.zeros(len(ids), bool)
