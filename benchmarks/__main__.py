@@ -41,6 +41,7 @@ JOBS = {
     "torch-layers": "torch_layers.layers",
     "lab": "lab.responses",
     "workers": "workers.scaling",
+    "interfaces": "interfaces.growth",
 }
 
 chosen = sys.argv[1:] or list(JOBS)

@@ -97,3 +97,15 @@ def test_parts_give_the_optimum_of_a_submodular_grid_on_any_number_of_threads(mo
 def test_bad_options_are_named(option):
     with pytest.raises(sp.QueryError, match=next(iter(option))):
         sp.infer(random_pairs(0)[0], "trw", **option)
+
+
+@pytest.mark.parametrize(("states", "cap"), [(17, 7), (40, 8), (40, 9.5), (48, 17), (70, 33), (70, math.inf)])
+def test_long_linear_bands_give_the_best_chain(states, cap, jit):
+    rng, graph = np.random.default_rng(states), sp.FactorGraph()
+    ids = graph.add_variables("x", 12, states)
+    graph.add_factors(ids[:, np.newaxis], log_table=3 * rng.normal(size=(12, states)))
+    graph.add_factors(sp.grid_edges(ids), sp.factors.TruncatedLinear(rng.uniform(0.05, 0.5, 11), cap))
+    engine, evidence = sp.infer(graph, "trw", effort=0), {"x[3]": 0, "x[5]": states - 1}
+    best, exact = engine.map(evidence), sp.infer(graph).map(evidence).log_score
+    assert engine._pairs.links.is_linear
+    assert (best.log_score, best.upper_bound) == pytest.approx((exact, exact), abs=1e-10)

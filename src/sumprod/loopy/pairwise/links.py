@@ -32,6 +32,7 @@ class Links(NamedTuple):
     sizes: Ints
     first_vectors: Ints  # Where each variable's states start, counted in vectors.
     from_roots: bool  # Whether this is a forest in which no variable has two earlier neighbours.
+    is_linear: bool  # Whether every band falls in a straight line until it levels out.
 
 
 class Pairs:
@@ -56,20 +57,23 @@ class Pairs:
         starts = starts_of(counts).astype(np.uint32)
         links, free = np.empty(starts[-1], LINK), starts.copy()
         self.message_vectors = self.reach = self.cost = used = 0
-        pieces = []
+        pieces, is_linear = [], True
         for number, family in enumerate(families):
             rows, reach, turned = self._rows(family, problem.potentials.parameters(number).logs)
             vectors = -(-max(family.shape) // self.width)
             steps = (self.message_vectors, vectors, used, rows.shape[1] * (len(rows) > 1), turned, reach)
             _place_links.sized(10 * len(family.scopes))(_scopes(family), ranks, steps, free, links)
             pieces.append(rows)
+            is_linear = is_linear and (reach < 2 or _is_linear(rows))
             used, self.reach = used + rows.size, max(self.reach, reach)
             self.message_vectors += vectors * len(family.scopes)
             terms = max(family.shape) if reach == IS_TABLE else 2 * reach
             # Estimated nanoseconds for a sweep.
             self.cost += len(family.scopes) * (12 + vectors * (4 + terms) * self.width // 4)
         self.parameters = np.concatenate([np.empty(0), *pieces], axis=None)
-        self.links = Links(order, starts, links, sizes.astype(np.int32), starts_of(-(-sizes // self.width)), from_roots)
+        self.links = Links(
+            order, starts, links, sizes.astype(np.int32), starts_of(-(-sizes // self.width)), from_roots, is_linear
+        )
 
     def _rows(self, family: Family, logs: Floats) -> tuple[Floats, int, int]:
         """A row of parameters for each factor, their reach, and where in a row those of the second variable start."""
@@ -106,6 +110,14 @@ def _width(sizes: Ints) -> int:
 def _is_smoothing(family: Family, logs: Floats) -> bool:
     """Whether a band favours no far state over a near one. The best of all the states can then stand for the far."""
     return family.rule == BAND and family.shape[0] == family.shape[1] and bool((logs >= logs[:, -1:]).all())
+
+
+def _is_linear(logs: Floats) -> bool:
+    if not np.isfinite(logs).all():
+        return False
+    slopes = np.diff(logs)
+    excess, rounding = slopes - slopes[:, :1], 1e-13 * np.abs(slopes[:, :1])
+    return bool((np.abs(excess[:, :-1]) <= rounding).all() and (excess[:, -1:] >= -rounding).all())
 
 
 def _scopes(family: Family) -> Ints:

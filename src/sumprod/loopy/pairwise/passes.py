@@ -16,6 +16,9 @@ from sumprod.loopy.pairwise.links import IS_TABLE, Links
 from sumprod.runtime import inline, kernel, wide
 from sumprod.runtime.vectors import Width, larger, load, peak, spread, store
 
+# A band that reaches no further than this is quicker taken a distance at a time.
+_MOST_ONE_BY_ONE = 6
+
 
 class StateLanes(Width):
     """How many states a vector holds, and whether that is enough for every variable."""
@@ -68,6 +71,22 @@ def collect(kind: StateLanes, graph: Links, logs: Logs, variable: int, first: in
 
 
 @inline
+def _spread_linearly(kind: StateLanes, cavity: Floats, start: int, stop: int, band: Floats, reach: int) -> None:
+    """Let each state take any other's value, less a cost in proportion to their distance, by steps of 1, 2, 4..."""
+    distance = wide(1)
+    while distance < reach:
+        drop, waiting = band[distance] - band[0], load(kind, cavity, start - kind.width)
+        for cell in range(start, stop, kind.width):
+            nearer = larger(load(kind, cavity, cell - distance), load(kind, cavity, cell + distance))
+            best = larger(load(kind, cavity, cell), nearer + drop)
+            # A load that overlaps a store just made would wait for it, so each store comes a turn late.
+            store(cavity, cell - kind.width, waiting)
+            waiting = best
+        store(cavity, stop - kind.width, waiting)
+        distance *= 2
+
+
+@inline
 def _send(kind: StateLanes, graph: Links, logs: Logs, room: Room, variable: int, link: Any, share: Any) -> Any:
     """Turn a pair's message to point at the neighbour, and give the maximum that was taken out of it."""
     message, parameters = wide(link["message"]) * kind.width, logs.parameters[link["parameters"] :]
@@ -92,9 +111,13 @@ def _send(kind: StateLanes, graph: Links, logs: Logs, room: Room, variable: int,
     if not kind.fits_a_vector:
         for cell in range(cells, cells + reach - 1, kind.width):
             store(room.cavity, margin + cell, nothing)
+    near = reach
+    if not kind.fits_a_vector and graph.is_linear and reach > _MOST_ONE_BY_ONE:
+        _spread_linearly(kind, room.cavity, margin, margin + cells, parameters, reach)
+        near = 1
     for cell in range(margin, margin + cells, kind.width):
         best = load(kind, room.cavity, cell) + parameters[0]
-        for distance in range(1, reach):
+        for distance in range(1, near):
             nearer = larger(load(kind, room.cavity, cell - distance), load(kind, room.cavity, cell + distance))
             best = larger(best, nearer + parameters[distance])
         store(logs.messages, message + cell - margin, larger(best - greatest, parameters[reach]))
