@@ -1,4 +1,7 @@
-"""L-BFGS for many parameters. An iteration reads its memory twice, and does the rest on their inner products."""
+"""L-BFGS for many parameters. An iteration reads its memory twice, and does the rest on their inner products.
+
+With a CRF's hundreds of thousands of weights, SciPy's takes twice as long as the objective itself.
+"""
 
 import math
 from collections.abc import Callable
