@@ -16,7 +16,6 @@ from sumprod.loopy.problem import FROM_ROOTS, ORDERED, Problem
 from sumprod.loopy.run import NEVER, Run, Tuning
 from sumprod.loopy.scoring import Scorer
 
-_MOST_ROUNDS_BETWEEN_CHECKS = 20
 # The ascent has stalled when a round closes less than this share of the gap.
 _LEAST_GAIN = 1e-4
 # A gap this many times the bound comes from an assignment that is all but impossible, and is no measure of progress.
@@ -27,6 +26,7 @@ class Dual(Protocol):
     """The messages of one case."""
 
     sweep_time: float  # Estimated nanoseconds.
+    most_between_checks: int  # Rounds. They are fewer where decoding is cheap.
 
     def ascend(self, rounds: int) -> float:
         """Sweep, and give the bound. It is -inf if the case is impossible."""
@@ -43,6 +43,8 @@ class Dual(Protocol):
 
 class BlockDual:
     """A `Dual` for any model, on the blocks of factors that the other loopy methods use."""
+
+    most_between_checks = 50
 
     def __init__(self, problem: Problem, scorer: Scorer, log_prior: Floats, precision: str) -> None:
         self.scorer, structure = scorer, problem.structure
@@ -92,7 +94,7 @@ def climb(dual: Dual, variables: int, most_rounds: int, gap: float, stops_early:
     """Ascend until the score is within `gap` of the bound, as a share of it, or the bound has stalled."""
     standing = Standing(np.zeros(variables, np.int32))
     while standing.rounds < most_rounds and not (standing.is_settled and stops_early):
-        rounds = min(1 + standing.rounds // 3, _MOST_ROUNDS_BETWEEN_CHECKS, most_rounds - standing.rounds)
+        rounds = min(1 + standing.rounds // 3, dual.most_between_checks, most_rounds - standing.rounds)
         before = standing.bound
         standing = standing._replace(bound=min(before, dual.ascend(rounds)), rounds=standing.rounds + rounds)
         if standing.bound == -math.inf:

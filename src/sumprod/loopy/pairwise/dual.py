@@ -20,6 +20,8 @@ from sumprod.runtime.threads import for_each
 class PairwiseDual:
     """A `Dual` for a model that `bytes_as_pairs` accepts."""
 
+    most_between_checks = 20
+
     def __init__(self, problem: Problem, pairs: Pairs, log_prior: Floats, precision: str) -> None:
         self.pairs, self.log_prior, self.potentials = pairs, log_prior, problem.potentials
         self.sweep_time = float(pairs.cost)
