@@ -1,6 +1,7 @@
 """A model's numbers in the order of a layout's blocks, in one arithmetic."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +23,7 @@ def log_range(widest_scope: int, potentials: Potentials, kind: Arithmetic, weigh
     return (0.9 * math.log(kind.widest) - weighted_spread(potentials, weights)) / (2 * (widest_scope - 1))
 
 
-def castable(logs: Floats, kind: Arithmetic) -> NDArray[np.floating]:
+def castable(logs: Floats, kind: Arithmetic) -> NDArray[Any]:
     """Logs that stay finite in the arithmetic's precision, so that none becomes a false zero."""
     if kind.precision == "float64":
         return logs

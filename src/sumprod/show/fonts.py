@@ -19,7 +19,8 @@ def further_fonts(text: str, advice: str = "") -> list[str]:
     """The paths of installed fonts that between them have the characters that Matplotlib's own lacks."""
     # Spaces, joiners and selectors need no glyph.
     wanted = {letter for letter in text if not letter.isascii() and unicodedata.category(letter) not in ("Zs", "Cf")}
-    missing, fonts = _lacking(own_font(), wanted - _SELECTORS) if wanted else set(), []
+    missing = _lacking(own_font(), wanted - _SELECTORS) if wanted else set()
+    fonts: list[str] = []
     for path in _installed() if missing else []:
         if missing and (left := _lacking(path, missing)) != missing:
             fonts, missing = [*fonts, path], left

@@ -28,7 +28,7 @@ _LEAST_SHARED, _MOST_A_SHARE, _MOST_A_CALL = 300_000, 60_000_000, 100_000_000
 class Decoded(NamedTuple):
     """A row, or an entry, for each frame."""
 
-    bits: NDArray[np.uint8]
+    bits: NDArray[Any]
     iterations: Ints
     success: Flags  # Every check holds, and no bit is undecided.
     ratios: Floats | None  # The posterior log ratios, if they were asked for.
@@ -104,7 +104,7 @@ class ParityDecoder:
         limits = (min(len(self.checks.starts) - 1, most) if is_exact else 1, most)
         ratios = ratios[np.newaxis] if ratios.ndim == 1 else ratios
         count, checks = len(ratios if syndromes is None else syndromes), len(self.checks.starts) - 1
-        syndromes = np.empty((0, checks), np.uint8) if syndromes is None else np.require(syndromes, np.uint8, "CW")
+        syndromes = np.require(np.empty((0, checks)) if syndromes is None else syndromes, np.uint8, ["C", "W"])
         if ratios.shape not in ((count, self.size), (1, self.size)) or syndromes.shape[1:] != (checks,):
             raise EvidenceError(f"Each frame needs {self.size:,} ratios, and any syndrome {checks:,} bits.")
         frames = Frames(
@@ -149,7 +149,7 @@ class ParityDecoder:
                 f"The ratio of bit {np.isnan(ratios[row]).argmax()} in frame {start + row} is NaN. "
                 "An erased bit has the ratio 0."
             )
-        share = Frames(ratios, *(rows[start:stop] for rows in frames[1:]))
+        share = Frames._make([ratios, *(rows[start:stop] for rows in frames[1:])])
         rule = self._side_by_side if stop - start >= _FEWEST_SIDE_BY_SIDE else self._alone
         seats = Seats(
             np.array([*[IDLE] * rule.width, 0, stop - start]),

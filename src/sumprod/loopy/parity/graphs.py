@@ -15,7 +15,8 @@ def parity_checks(model: Graph) -> tuple[Ints, Ints, Flags]:
     if (model.variables.counts != 2).any():
         name = model.variables[int((model.variables.counts != 2).argmax())]
         raise QueryError(f"decode needs variables of two states, and {name!r} is not one. map takes any model.")
-    lengths, members, is_odd = [np.empty(0, int)], [np.empty(0, np.int32)], [np.empty(0, bool)]
+    lengths, is_odd = [np.empty(0, int)], [np.empty(0, bool)]
+    members: list[Ints] = [np.empty(0, np.int32)]
     for group in model.factors:
         if group.scopes.shape[1] > 1 and len(group):
             if type(group.kind) is not Parity or not isinstance(group.form, Chain):

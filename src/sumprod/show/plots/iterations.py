@@ -48,7 +48,8 @@ def _lines(
     exact: float | None = None,
 ) -> Any:
     most, curves = options.count("most", most, 1), {}
-    for label, each in (steps if isinstance(steps, Mapping) else {None: steps}).items():
+    several: Mapping[Any, Any] = steps if isinstance(steps, Mapping) else {None: steps}
+    for label, each in several.items():
         values, step = [], None
         for step in itertools.islice(each, most) if isinstance(each, Iterable) else ():
             if not hasattr(step, "free_energy") or step.beliefs.report.method == "exact":
