@@ -134,7 +134,7 @@ def connected(address: str | None) -> Iterator[Any]:
     if address is None:
         yield None
         return
-    distributed = require("distributed", "'sumprod[dask]'")
+    distributed = require("distributed")
     try:
         distributed.comm.get_address_host_port(address)
         client = distributed.Client(address, timeout=_CONNECTION_SECONDS, set_as_default=False)
