@@ -118,9 +118,9 @@ def test_a_path_is_never_judged_without_the_posteriors_evidence(clinic):
     evidence, ends = {"xray": "yes"}, ("asia", "smoke")
     posterior = sp.infer(clinic, "bp").marginals(evidence)
     with pytest.raises(sp.QueryError, match="does not keep"):
-        sp.draw(clinic, posterior, path=ends)
-    assert "an open path" in sp.draw(clinic, posterior, evidence=evidence, path=ends).notes[0]
-    assert "No path" in sp.draw(clinic, sp.infer(clinic, "bp").marginals(), evidence={}, path=ends).notes[0]
+        sp.draw(clinic, next(sp.infer(clinic, "bp").steps(evidence)).beliefs, path=ends)
+    assert "an open path" in sp.draw(clinic, posterior, path=ends).notes[0]
+    assert "No path" in sp.draw(clinic, sp.infer(clinic, "bp").marginals(), path=ends).notes[0]
     with pytest.raises(sp.QueryError, match="'xray' = 'no', but the posterior gives that 0"):
         sp.draw(clinic, posterior, evidence={"xray": "no"})
 

@@ -38,6 +38,8 @@ def test_forecasts_from_a_gamma(method):
     m.gamma("wait", concentration=1, rate=rate)
     post = sp.infer(m, method).marginals()
     assert (post["rate"].concentration, post["rate"].rate, post["count"].mean) == pytest.approx((5, 2, 5))
+    assert post["count"].variance == pytest.approx(stats.nbinom(5, 0.5).var())
+    assert post["count"].interval(0.9) == stats.nbinom(5, 0.5).interval(0.9)
     assert post["noise"].variance == pytest.approx(stats.t(10, scale=(3 * 5 / 2) ** -0.5).var())
     assert post["wait"].rate == pytest.approx(2.5)
 

@@ -92,9 +92,8 @@ class LoopyEngine(Engine):
         solution = self._solve(self._rule, findings, self._starter(findings, warm_start))
         answer = self._answer(solution, layout)
         report = self._checked(answer, findings, on_error)
-        return Posterior(
-            layout, answer.values, answer.total, findings.batched, report, FactorBeliefs(solution, self.max_memory)
-        )
+        beliefs = FactorBeliefs(solution, self.max_memory, findings)
+        return Posterior(layout, answer.values, answer.total, findings.batched, report, beliefs)
 
     def steps(self, evidence: EvidenceLike = None, *, warm_start: Posterior | None = None) -> Iterator[Step]:
         """Go through the rounds of `marginals`. Each step holds that round's messages and beliefs."""

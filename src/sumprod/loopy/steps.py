@@ -12,6 +12,7 @@ from sumprod.errors import QueryError, TooLargeError
 from sumprod.loopy.ladder import Solution
 from sumprod.loopy.run import Run
 from sumprod.loopy.sweeps import IMPOSSIBLE
+from sumprod.model.evidence import Findings
 from sumprod.model.groups import FactorGroup, GroupMember, cell_count
 from sumprod.model.results import Layout, Posterior, Report, table_over
 from sumprod.model.table import Table
@@ -31,8 +32,8 @@ def _normalised(logs: Floats, axes: tuple[int, ...]) -> Floats:
 class FactorBeliefs:
     """Works out factors' beliefs when they are asked for: potential ** (1 / weight) times the cavities."""
 
-    def __init__(self, solution: Solution, max_memory: float) -> None:
-        self.solution, self.max_memory = solution, max_memory
+    def __init__(self, solution: Solution, max_memory: float, findings: Findings | None = None) -> None:
+        self.solution, self.max_memory, self.findings = solution, max_memory, findings
         self._known: dict[int, Floats] = {}
 
     def __call__(self, group: FactorGroup) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats
+from sumprod.algebra.arrays import Floats, log
 from sumprod.algebra.families.contractions import gathered_sums
 from sumprod.algebra.families.discrete import Categorical, Poisson
 from sumprod.algebra.families.gaussian import Gaussian, VectorGaussian
@@ -18,6 +18,7 @@ from sumprod.variational import table
 from sumprod.variational.expressions import SELECTORS, Variable
 from sumprod.variational.model import Factor
 from sumprod.variational.plates import Plate, Rows, by_coordinate
+from sumprod.variational.posteriors import Overdispersed
 from sumprod.variational.sums import Beliefs, Sum
 from sumprod.variational.vmp.beliefs import belief_of, total
 from sumprod.variational.vmp.rules import Argument
@@ -56,7 +57,11 @@ def _forecast(variable: Variable, factor: Factor, beliefs: Beliefs) -> Any:
         chances = Argument(plate, "probability" if variable.family == "bernoulli" else "probabilities")
         return Categorical(mixed(chances.belief(beliefs).mean[chances.ids]).T, np.nan)
     if variable.family == "poisson":
-        return Poisson(np.log(mixed(Argument(plate, "rate").mean(beliefs))))
+        rate = Argument(plate, "rate")
+        means, belief = np.broadcast_to(rate.mean(beliefs), plate.rows.count), rate.belief(beliefs)
+        spreads = means**2 / (rate.picked(belief.concentration) if isinstance(belief, Gamma) else np.inf)
+        excess = mixed(spreads + deviations(means) ** 2)
+        return Overdispersed(mixed(means), excess) if excess.any() else Poisson(log(mixed(means)))
     rule = table.find("vmp", factor)
     assert rule
     return belief_of(variable, total(rule.at(plate).messages(variable, beliefs)), None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -135,6 +135,29 @@ class Poisson(_Family):
         return self._stats().poisson(self.rate)
 
 
+class Overdispersed(NamedTuple):
+    """The engines' form of a count whose rate is uncertain."""
+
+    mean: Floats
+    rate_variance: Floats
+
+
+class NegativeBinomial(_Family):
+    """A Poisson count whose rate is a Gamma with this mean and variance."""
+
+    __slots__ = ()
+    rate, rate_variance = _parameter(0), _parameter(1)
+
+    def _moments(self, *parameters: Any) -> tuple[Floats, Floats]:
+        return parameters[0], parameters[0] + parameters[1]
+
+    def to_scipy(self) -> Any:
+        # SciPy's form cannot hold a rate of zero, or one that is certain.
+        rate = np.maximum(self.rate, 1e-100)
+        excess = np.maximum(self.rate_variance / rate, 1e-8)
+        return self._stats().nbinom(rate / excess, 1 / (1 + excess))
+
+
 class Categorical(_Family):
     """`probabilities` has the states on its last axis. `mean`, `variance` and `interval` are of the state's number."""
 
@@ -220,7 +243,7 @@ class Posteriors(Displayed, Mapping[Any, Any]):
             return Gaussian(shaped(belief.mean), shaped(belief.variance), **labels)
         if family == "vector_gaussian":
             return Gaussian(shaped(belief.mean), cov=shaped(belief.cov), **labels)
-        kind, parameters = _PUBLIC[family]
+        kind, parameters = (NegativeBinomial, tuple) if isinstance(belief, Overdispersed) else _PUBLIC[family]
         return kind(*map(shaped, parameters(belief)), plate_axes=len(variable.shape), **labels)
 
     def predict(self, value: Expression) -> Gaussian:

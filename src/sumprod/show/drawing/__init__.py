@@ -92,8 +92,8 @@ def draw(
     posterior
         What `marginals` gave for one case. Each of its targets gets bars.
     evidence
-        The findings to mark. By default they are those of an exact `posterior`. An approximate one does not keep
-        them, so a `path` beside it needs them here: `{}` if there are none.
+        The findings to mark. By default they are those of the `posterior`. The beliefs of a step do not keep
+        them, so a `path` beside those needs them here: `{}` if there are none.
     kind
         "network", "moral", "factors" or "junction-tree". The default is the model's own graph.
     blanket
