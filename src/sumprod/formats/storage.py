@@ -118,24 +118,31 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         raise FileError(f"Cannot write {path}: {_reason(error)}.") from None
 
 
+class _Writer(io.BufferedWriter):
+    """A file that hides its descriptor. Pillow and NumPy would write to that, and miss that a disk filled part way."""
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation("fileno")
+
+
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
     mode = path.stat().st_mode if path.exists() else None
     if mode is not None and not stat.S_ISREG(mode):
         # A pipe or a device must be written to, not replaced.
-        with path.open("wb") as file:
+        with _Writer(io.FileIO(path, "w")) as file:
             yield file
         return
     if mode is not None and not os.access(path, os.W_OK):
         raise PermissionError("The file is read-only")
     target = Path(os.path.realpath(path))
     with temporary_beside(target) as temporary:
-        with temporary.open("xb") as file:
+        with io.FileIO(temporary, "x") as raw, _Writer(raw) as file:
             if mode is not None:
                 temporary.chmod(stat.S_IMODE(mode))
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            os.fsync(raw.fileno())
         temporary.replace(target)
 
 

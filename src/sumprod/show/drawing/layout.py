@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.algebra.arrays import Floats
+from sumprod.errors import FileError
 from sumprod.runtime.packages import require
 from sumprod.show.drawing.diagram import Diagram, Point, size_of
 
@@ -117,8 +118,11 @@ def _run(program: str, options: str, diagram: Diagram, sizes: Floats, centres: F
         lines.append(f"{number} [shape={shape}, width={width:.4f}, height={height:.4f}{at}];")
     lines += [f"{edge.tail} -> {edge.head};" for edge in diagram.edges]
     graphviz = require("pygraphviz")
-    with _GRAPHVIZ, graphviz.AGraph(string="\n".join([*lines, "}"])) as graph:
-        plain = graph.draw(format="plain", prog=program).decode()
+    try:
+        with _GRAPHVIZ, graphviz.AGraph(string="\n".join([*lines, "}"])) as graph:
+            plain = graph.draw(format="plain", prog=program).decode()
+    except OSError as error:
+        raise FileError(f"Graphviz, which needs a temporary file, failed: {error.strerror or error}.") from None
     return _read_plain(plain, diagram, sizes)
 
 
