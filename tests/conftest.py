@@ -5,6 +5,9 @@ import pytest
 
 from sumprod.runtime import jit_mode
 
+# A script, which needs atheris.
+collect_ignore = ["fuzzing"]
+
 
 @pytest.fixture(scope="session")
 def data():

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, starts_of
-from sumprod.algebra.families.gaussian import Gaussian, VectorGaussian
+from sumprod.algebra.families.gaussian import Gaussian, VectorGaussian, log_determinant
 from sumprod.algebra.families.positive import Dirichlet, Gamma, Wishart
 from sumprod.apps.mixture import GaussianMixture, Points
 from sumprod.apps.recommender import Rated, Recommender
@@ -43,7 +43,8 @@ def pack(model: GaussianMixture | Recommender | Ratings, packer: Packer) -> Reco
 def unpack(model_type: type, manifest: Record, unpacker: Unpacker) -> Any:
     reader = {GaussianMixture: _unpack_mixture, Recommender: _unpack_recommender, Ratings: _unpack_ratings}[model_type]
     try:
-        return reader(manifest, unpacker)
+        with np.errstate(all="ignore"):
+            return reader(manifest, unpacker)
     except (QueryError, np.linalg.LinAlgError) as error:
         raise Damage(str(error)) from None
 
@@ -77,7 +78,11 @@ def _unpack_mixture(manifest: Record, unpacker: Unpacker) -> GaussianMixture:
         Variable("precisions", "wishart", (count,), (size, size)),
     ]
     points = Points(np.empty((0, size)), columns, centre, scale)
-    return model.with_posterior(_unpack_posterior(manifest, variables, unpacker), points)
+    model = model.with_posterior(_unpack_posterior(manifest, variables, unpacker), points)
+    # Queries factorise these, and a Wishart's own check reads only one triangle of its rate.
+    if not (np.isfinite(model.means).all() and np.isfinite(log_determinant(model.covariances)).all()):
+        raise Damage("The mixture's means or covariances are not finite.")
+    return model
 
 
 def _pack_recommender(model: Recommender, packer: Packer) -> Record:

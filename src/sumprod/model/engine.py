@@ -30,7 +30,7 @@ from sumprod.model.results import (
 from sumprod.model.table import Table
 from sumprod.model.variables import Selection
 from sumprod.runtime.executors import IN_TURN
-from sumprod.runtime.memory import describe_bytes, memory_limit
+from sumprod.runtime.memory import describe_bytes, memory_limit, usable_memory
 
 OnError = Literal["raise", "mark"]
 # The Python objects of one `Best`, and of the search for it.
@@ -69,6 +69,10 @@ class Engine:
         model.check()
         self._model = model.copy()
         self.max_memory = memory_limit(max_memory)
+        # Every method keeps a number for each state, though a variable with no table takes no room in the model.
+        states = int(self._model.variables.state_starts[-1])
+        if 8 * states > max(self.max_memory, usable_memory() / 2):
+            self._reserve(8 * states, f"the {states:,} states of the model's variables")
         self._unobserved = np.full((1, len(model.variables)), UNOBSERVED, np.int32)
         self._everything = Layout(self._model, None)
         # Laying out one target takes as long as a small query does.

@@ -103,7 +103,7 @@ class CountedStates(States):
         return str(position)
 
     def matches(self, text: str) -> list[int]:
-        return [int(text)] if is_numeral(text.strip(), self.count) else []
+        return [int(text.strip())] if is_numeral(text.strip(), self.count) else []
 
     def _listing(self) -> str:
         return listing(self.names) if self.count <= 10 else f"'0' to '{self.count - 1}'"
