@@ -75,6 +75,11 @@ def test_a_small_file_with_more_states_than_memory(method, tmp_path):
         sp.infer(sp.read(path), method)
 
 
+def test_a_whole_number_that_no_float_holds():
+    with pytest.raises(sp.QueryError, match="must be a number"):
+        sp.Skill(mean=10**400)
+
+
 def test_a_large_constant_column_changes_no_weight():
     points = np.random.default_rng(0).normal(size=(60, 2)) * [1, 0]
     small, large = (sp.learn.fit(sp.GaussianMixture(3), np.add(points, [0, level])) for level in (0, 1e200))

@@ -35,9 +35,9 @@ NET.add("a", ["no", "yes"], table=[0.8, 0.2])
 NET.add("b", 3, parents=["a"], table=[[0.5, 0.25, 0.25], [0, 0.5, 0.5]])
 NET.add("c", ["no", "yes"], parents=["a"], table=sp.factors.NoisyOr([0.5], 0.1))
 TEXTS = {
-    "evid": ["2 0 1 1 2", "2\n1 0 1\n2 1 0 2 1", '{"a": "yes", "b": [0.5, 1, 2]}', '[{"a": {"no": 1}}, {"b": 1}]'],
+    "evid": ["2 0 1 1 2", "2\n1 0 1\n2 1 0 2 1", '{"a": "yes", "b": "2"}', '[{"a": {"no": 1, "yes": 0.5}}, {"b": 1}]'],
     "frames": ["title\n1.5 -2 3\n0,1,1 # a\n", "1,5;2;3\n101\n"],
-    "csv": ["a,b,c\nyes,0,no\n,2,\n", 'Title\n\n"a";"b";note\r\nno;1,0;"x\ny"\r\n', "sep=|\nb|c\n1|no\n"],
+    "csv": ["a,b,c\nyes,0,no\n,2,\n", 'Title\n\n"a";"b";note\r\nno;1;"x\ny"\r\n', "sep=|\nb|c\n1|no\n"],
 }
 QUERIES = {
     "HMM": lambda model: model.smooth(model.sample(3, seed=0)[1]),
@@ -123,10 +123,14 @@ def main(targets, folder, seconds="40"):
         words[chance.randrange(len(words))] = chance.choice(chance.choice([WORDS, words]))
         return (data[:1] + b"".join(words))[:most]
 
+    def written(data):
+        (path := folder / f"input.{targets[data[0]]}").write_bytes(data[1:])
+        return path
+
     def run(data):
         if not data:
             return
-        (path := folder / f"input.{targets[data[0]]}").write_bytes(data[1:])
+        path = written(data)
         signal.setitimer(signal.ITIMER_VIRTUAL, 2)
         try:
             with warnings.catch_warnings(action="error", category=RuntimeWarning):
@@ -145,7 +149,11 @@ def main(targets, folder, seconds="40"):
 
     with atheris.instrument_imports(include=["sumprod.formats", "sumprod.frames"]):
         for data in starts:
-            run(data)
+            # Readers are imported here, with no time limit. One sample has no tables, and so cannot be queried.
+            try:
+                use(targets[data[0]], written(data))
+            except sp.ModelError as error:
+                print(f"SEED {error}")
     signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))
     options = [f"-max_total_time={seconds}", "-max_len=20000", "-len_control=0", f"-artifact_prefix={folder}/"]

@@ -5,6 +5,7 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,10 @@ def choice(option: str, value: object, choices: tuple[str, ...]) -> str:
 
 
 def number(option: str, value: object, least: float, most: float, allowed: str) -> float:
-    if not isinstance(value, numbers.Real) or not least <= float(value) <= most:
-        raise QueryError(f"{option} is {value!r}. It must be a number {allowed}.")
-    return float(value)
+    with suppress(OverflowError):
+        if isinstance(value, numbers.Real) and least <= float(value) <= most:
+            return float(value)
+    raise QueryError(f"{option} is {value!r}. It must be a number {allowed}.")
 
 
 def fraction(option: str, value: object) -> float:
