@@ -86,10 +86,13 @@ def test_a_large_constant_column_changes_no_weight():
     assert large.weights == pytest.approx(small.weights)
 
 
-@pytest.mark.parametrize(("place", "value"), [(2, 1e308), (26, 1e6), (34, 1e308)])
-def test_a_saved_mixture_that_overflows_or_has_no_covariance(place, value, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "place", "value"),
+    [("mixture", 2, 1e308), ("mixture", 26, 1e6), ("mixture", 34, 1e308), ("recommender", 1, 1e200)],
+)
+def test_saved_numbers_that_overflow_or_make_no_covariance(name, place, value, tmp_path):
     path = tmp_path / "damaged.sumprod"
-    with zipfile.ZipFile(FROZEN / "mixture.sumprod") as whole, zipfile.ZipFile(path, "w") as damaged:
+    with zipfile.ZipFile(FROZEN / f"{name}.sumprod") as whole, zipfile.ZipFile(path, "w") as damaged:
         for member in whole.namelist():
             content = whole.read(member)
             if member == "parameters.npy":

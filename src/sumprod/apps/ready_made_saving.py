@@ -108,6 +108,8 @@ def _unpack_recommender(manifest: Record, unpacker: Unpacker) -> Recommender:
     centre, scale = _numbers(manifest, "units", unpacker, (2,)).tolist()
     if not len(rated) or counts.sum() != len(rated) or rated.min() < 0 or rated.max() >= len(items) or scale <= 0:
         raise Damage("The rated items do not match the users and the items, or the scale is not above 0.")
+    if math.isinf(scale * scale):
+        raise Damage(f"The scale of the ratings is {scale:g}, which is too large to square.")
     variables = [Variable(name, "gamma", ()) for name in ("user_precision", "item_precision", "noise")]
     for side, names in (("user", users), ("item", items)):
         variables.append(Variable(f"{side}_bias", "gaussian", (len(names),)))
