@@ -97,7 +97,7 @@ def test_the_dual_bound_never_worsens(monkeypatch):
     graph.add_factors(sp.grid_edges(ids), log_table=rng.normal(size=(60, 3, 3)))
     graph.add_factors([rng.permutation(36)[:3] for _ in range(8)], log_table=rng.normal(size=(8, 3, 3, 3)))
     measure = ascent.score_bound
-    monkeypatch.setattr(ascent, "_MOST_ROUNDS_BETWEEN_CHECKS", 1)
+    monkeypatch.setattr(ascent.BlockDual, "most_between_checks", 1)
     monkeypatch.setattr(ascent, "score_bound", lambda *given: bounds.append(measure(*given)) or bounds[-1])
     best = sp.infer(graph, "trw").map()
     assert len(bounds) > 10
