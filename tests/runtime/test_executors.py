@@ -264,7 +264,10 @@ def test_refusals(cluster, processes, monkeypatch):
         for address in (f"tcp://127.0.0.1:{closed.getsockname()[1]}", "tcp://127.0.0.1:port", "pigeon://", ""):
             assert "No Dask scheduler answers" in sumprod("logz", GREENHOUSE, "--scheduler", address).refusal
     monkeypatch.setitem(sys.modules, "distributed", None)
-    assert "pip install --upgrade distributed" in sumprod("logz", GREENHOUSE, "--scheduler", cluster.scheduler.address).refusal
+    assert (
+        "pip install --upgrade distributed"
+        in sumprod("logz", GREENHOUSE, "--scheduler", cluster.scheduler.address).refusal
+    )
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Sends SIGKILL")
