@@ -8,7 +8,7 @@ from sumprod.errors import QueryError, listing
 from sumprod.model.engine import Engine
 from sumprod.model.expansion import engine_for
 from sumprod.model.graphs import Graph
-from sumprod.model.options import check_keywords, keywords_of
+from sumprod.model.options import check_keywords, keywords_of, kind_of
 
 if TYPE_CHECKING:
     from sumprod.exact.engine import ExactEngine
@@ -84,9 +84,8 @@ def options_of(method: str) -> list[str]:
 
 
 def _continuous_methods(model: object) -> dict[str, str]:
-    for kind in type(model).__mro__:
-        if kind.__name__ in _CONTINUOUS_METHODS and kind.__module__.startswith("sumprod."):
-            return _CONTINUOUS_METHODS[kind.__name__]
+    if kind := kind_of(model, _CONTINUOUS_METHODS):
+        return _CONTINUOUS_METHODS[kind]
     advice = (
         "Ask it directly, or infer on its to_factor_graph()."
         if hasattr(model, "to_factor_graph")

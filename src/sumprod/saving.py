@@ -11,6 +11,7 @@ from sumprod.errors import FileError, ModelError, TooLargeError, UnknownNameErro
 from sumprod.formats.native.archive import opened, read_manifest, read_pools, write_archive
 from sumprod.formats.native.manifest import Damage, Record, field
 from sumprod.formats.native.pools import Packer, Unpacker
+from sumprod.model.options import kind_of
 
 VERSION = 1
 _UPGRADE = "Install a later release of sumprod."
@@ -34,8 +35,7 @@ _TYPES = {
 
 def type_name(model: object) -> str | None:
     """The name under which a model is stored, or None if it is not a model that can be."""
-    names = (kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("sumprod."))
-    return next((name for name in names if name in _TYPES), None)
+    return kind_of(model, _TYPES)
 
 
 def write(model: object, file: BinaryIO) -> None:

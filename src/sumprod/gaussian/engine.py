@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 import numpy as np
 
 from sumprod.algebra.arrays import Flags, Floats, Ints, frozen, runs
-from sumprod.errors import ConvergenceWarning, QueryError, TooLargeError
+from sumprod.errors import ConvergenceWarning, QueryError
 from sumprod.gaussian.evidence import observations, patterns_of
 from sumprod.gaussian.factors import LOG_TWO_PI
 from sumprod.gaussian.graph import GaussianGraph
@@ -15,7 +15,7 @@ from sumprod.gaussian.system import System
 from sumprod.model.continuous import Gaussian
 from sumprod.model.results import Report, reported
 from sumprod.model.variables import Selection
-from sumprod.runtime.memory import describe_bytes, memory_limit
+from sumprod.runtime.memory import check_room, memory_limit
 
 # Cases are taken in chunks whose working arrays have about this many numbers.
 _CHUNK = 1 << 21
@@ -122,12 +122,7 @@ class Engine:
         return points, solution
 
     def _reserve(self, size: float, purpose: str, advice: str = "") -> None:
-        """Refuse work that would pass `max_memory`, before any of it is allocated."""
-        if size > self.max_memory:
-            raise TooLargeError(
-                f"{describe_bytes(size)} of memory is needed for {purpose}, but max_memory is "
-                f"{describe_bytes(self.max_memory)}. {advice}".strip()
-            )
+        check_room(size, self.max_memory, purpose, advice)
 
     def _observed(self, evidence: Any) -> tuple[Floats, bool]:
         return observations(evidence, self._system, self._reserve)

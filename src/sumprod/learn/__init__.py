@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from sumprod.errors import QueryError, listing
-from sumprod.model.options import check_keywords
+from sumprod.model.options import check_keywords, kind_of
 
 if TYPE_CHECKING:
     from sumprod.learn.trees import chow_liu
@@ -59,12 +59,12 @@ def log_likelihood(model: Any, data: Any, *more: Any, **options: Any) -> Any:
 
 
 def _function(name: str, model: object, options: dict[str, Any]) -> Any:
-    for kind in type(model).__mro__:
-        if kind.__name__ in _MODULES and kind.__module__.startswith("sumprod."):
-            function = getattr(importlib.import_module(f"{__name__}.{_MODULES[kind.__name__]}"), name)
-            check_keywords(function, options, f"{name} for a {kind.__name__}")
-            return function
-    raise QueryError(f"{name} takes one of {listing(list(_MODULES))}, not a {type(model).__name__}.")
+    kind = kind_of(model, _MODULES)
+    if kind is None:
+        raise QueryError(f"{name} takes one of {listing(list(_MODULES))}, not a {type(model).__name__}.")
+    function = getattr(importlib.import_module(f"{__name__}.{_MODULES[kind]}"), name)
+    check_keywords(function, options, f"{name} for a {kind}")
+    return function
 
 
 def __getattr__(name: str) -> Any:

@@ -30,7 +30,7 @@ from sumprod.model.results import (
 from sumprod.model.table import Table
 from sumprod.model.variables import Selection
 from sumprod.runtime.executors import IN_TURN
-from sumprod.runtime.memory import describe_bytes, memory_limit, usable_memory
+from sumprod.runtime.memory import check_room, memory_limit, usable_memory
 
 OnError = Literal["raise", "mark"]
 # The Python objects of one `Best`, and of the search for it.
@@ -382,12 +382,7 @@ class Engine:
         raise QueryError(f"The method {self.method!r} cannot answer {query}; {others}.")
 
     def _reserve(self, size: float, purpose: str, advice: str = "") -> None:
-        """Refuse work that would pass `max_memory`, before any of it is allocated."""
-        if size > self.max_memory:
-            raise TooLargeError(
-                f"{describe_bytes(size)} of memory is needed for {purpose}, but max_memory is "
-                f"{describe_bytes(self.max_memory)}. {advice}".strip()
-            )
+        check_room(size, self.max_memory, purpose, advice)
 
     def _encode(self, evidence: EvidenceLike) -> Findings:
         return encode(evidence, self._model.variables, self._unobserved, self._reserve)

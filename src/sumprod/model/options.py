@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -51,6 +51,12 @@ def generator(seed: Any) -> "np.random.Generator":
         return np.random.default_rng(seed)
     except (TypeError, ValueError):
         raise QueryError(f"A seed is a whole number from 0 up, or a NumPy generator, not {seed!r}.") from None
+
+
+def kind_of(model: object, names: Container[str]) -> str | None:
+    """The name of a model's nearest class that is sumprod's own and among these. Names spare importing the classes."""
+    own = (kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("sumprod."))
+    return next((name for name in own if name in names), None)
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from sumprod.errors import QueryError
+from sumprod.errors import QueryError, TooLargeError
 
 _PREFIXES = "kmgtpe"
 # Windows has no call in the standard library that tells.
@@ -70,3 +70,12 @@ def describe_bytes(count: float) -> str:
         return f"{count:.3g} bytes"
     power = min(int(math.log10(count / 0.9995)) // 3, len(_PREFIXES))
     return f"{count / 1000**power:.3g} {_PREFIXES[power - 1].upper()}B"
+
+
+def check_room(size: float, max_memory: float, purpose: str, advice: str) -> None:
+    """Refuse work that would pass `max_memory`, before any of it is allocated."""
+    if size > max_memory:
+        raise TooLargeError(
+            f"{describe_bytes(size)} of memory is needed for {purpose}, but max_memory is "
+            f"{describe_bytes(max_memory)}. {advice}".strip()
+        )
