@@ -91,7 +91,7 @@ def test_a_model_with_no_variables():
 def test_refusals():
     graph = sp.FactorGraph()
     x = graph.add_variables("x", 3, states=2)
-    with pytest.raises(sp.QueryError, match=r"lacks 'x\[2\]'"):
+    with pytest.raises(sp.QueryError, match=r"leaves out 'x\[2\]'"):
         structure.width(graph, order=x[:2])
     with pytest.raises(sp.QueryError, match=r"repeats 'x\[0\]'"):
         structure.width(graph, order=[0, 0, 1, 2])

@@ -128,3 +128,24 @@ def test_bad_input_is_named():
     net.add_tables(["rain", "wet"], ["wet", "rain"])
     with pytest.raises(sp.ModelError, match="directed cycle"):
         independent(net, "rain", "slip")
+
+
+def test_answers_follow_each_edit_of_a_model_and_not_those_of_its_copy():
+    net = sp.BayesianNetwork()
+    net.add("a", 2), net.add("b", 2, parents=["a"]), net.add_variable("c", 2)
+    assert (net.children("a"), sp.structure.markov_blanket(net, "a")) == (["b"], ["b"])
+    assert sp.structure.independent(net, "a", "c")
+    twin = net.copy()
+    net.add_table("c", ["a"])
+    assert (net.children("a"), sp.structure.markov_blanket(net, "a")) == (["b", "c"], ["b", "c"])
+    assert not sp.structure.independent(net, "a", "c")
+    assert (twin.children("a"), sp.structure.independent(twin, "a", "c")) == (["b"], True)
+    assert net.do({"c": 0}).children("a") == ["b"]
+    net.add_variables("d", 2, states=2)
+    assert net.children("d[1]") == sp.structure.markov_blanket(net, "d[1]") == []
+
+    graph = sp.structure.moral_graph(twin)
+    assert graph.neighbours("b") == sp.structure.markov_blanket(graph, "b") == ["a"]
+    graph.add_edge("c", "b")
+    assert graph.neighbours("b") == sp.structure.markov_blanket(graph, "b") == ["a", "c"]
+    assert sp.structure.markov_blanket(graph.to_factor_graph(), "b") == []

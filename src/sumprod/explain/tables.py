@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, frozen, starts_of
+from sumprod.algebra.arrays import Floats, Ints, frozen, starts_of
 from sumprod.errors import QueryError
 from sumprod.exact.restricting import quick_split
 from sumprod.explain.common import Explanation, question
@@ -53,7 +53,7 @@ class Derivatives(Explanation):
 
     def __getitem__(self, factor: Factor) -> Any:
         group, row = self._model.locate(factor)
-        start = sum(map(cell_count, self._model.factors[: group.position]))
+        start = self._model.remembered(_first_cells)[group.position]
         values = self._values[start : start + cell_count(group)].reshape(len(group), *group.shape)
         if row is None:
             return reported(values, self._report)
@@ -72,7 +72,7 @@ class Derivatives(Explanation):
             raise QueryError("Only the tables of a Bayesian network have rows that must sum to one.")
         if self._is_covaried:
             return self
-        parts = np.split(self._values, np.cumsum([cell_count(group) for group in self._model.factors]))
+        parts = np.split(self._values, self._model.remembered(_first_cells)[1:])
         values = [
             _covaried(_entries(group).reshape(-1, group.shape[-1]), part.reshape(-1, group.shape[-1]))
             for group, part in zip(self._model.factors, parts, strict=False)
@@ -84,7 +84,7 @@ class Derivatives(Explanation):
     def entries(self) -> Iterator[Entry]:
         """Every entry, from the steepest derivative down, whatever its sign."""
         model, groups, variables = self._model, self._model.factors, self._model.variables
-        starts = starts_of(np.array([cell_count(group) for group in groups], np.int64))
+        starts = model.remembered(_first_cells)
         for column in np.argsort(-np.abs(self._values), kind="stable"):
             position = int(starts.searchsorted(column, side="right")) - 1
             group = groups[position]
@@ -149,6 +149,10 @@ def derivatives(engine: Engine, target: Variable, state: object, evidence: Evide
     if not np.isfinite(values).all():
         raise QueryError("The derivatives pass the range of floats, since some entries or sums are too near to zero.")
     return Derivatives(model, f"{name}={states.name(position)}", probability, values, report)
+
+
+def _first_cells(model: Graph) -> Ints:
+    return starts_of(np.array([cell_count(group) for group in model.factors], np.int64))
 
 
 def _entries(group: FactorGroup) -> Floats:

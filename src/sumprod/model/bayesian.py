@@ -12,7 +12,7 @@ from sumprod.factors.forms import Chain, Form
 from sumprod.factors.kinds import Kind, checked_form, of_rows
 from sumprod.factors.tables import Tables, checked_tables, rescale_rows
 from sumprod.model.evidence import UNOBSERVED, encode
-from sumprod.model.graphs import FactorGraph, Graph, table_or_kind
+from sumprod.model.graphs import FactorGraph, Graph, by_source, table_or_kind
 from sumprod.model.groups import MAX_SCOPE, Factor, FactorGroup, GroupMember, RaggedGroup, scope_shape, table_shape
 from sumprod.model.states import StatesLike, as_states
 from sumprod.model.variables import Selection, Variable
@@ -37,7 +37,6 @@ class BayesianNetwork(Graph):
         super().__init__(name)
         # Each variable's group and row, or -1, and how many groups that covers. See `_index`.
         self._families: tuple[Ints, int] = (np.empty((0, 2), np.int32), 0)
-        self._order: Ints | None = None
 
     def add(
         self,
@@ -122,8 +121,7 @@ class BayesianNetwork(Graph):
 
     def children(self, variable: Variable) -> list[str]:
         """The names of the variables that have this one as a parent."""
-        edges = self.edge_ids()
-        return [self.variables[child] for child in edges[edges[:, 0] == self.variables.find(variable), 1].tolist()]
+        return self._linked(variable, BayesianNetwork._child_lists)
 
     def edge_ids(self) -> Ints:
         """Each edge as a row of two ids: parent, child."""
@@ -194,9 +192,7 @@ class BayesianNetwork(Graph):
 
     def topological_order(self) -> Ints:
         """The ids of all variables, each after its parents. Raises on a directed cycle."""
-        if self._order is None or len(self._order) != len(self.variables):
-            self._order = frozen(self._sort())
-        return self._order
+        return self.remembered(BayesianNetwork._sort)
 
     def check(self) -> None:
         if self.factor_count < len(self.variables) or any(group.stated is None for group in self._groups):
@@ -238,17 +234,6 @@ class BayesianNetwork(Graph):
             values[row] = new.values[0]
             new = Tables(frozen(values), logs=False)
         self.replace_checked(group.with_tables(new))
-
-    def copy(self) -> Self:
-        twin = super().copy()
-        twin._order = self._order
-        return twin
-
-    def add_checked(
-        self, scopes: Ints, form: Form | None, name: str | None, bulk: bool, kind: Kind | None = None
-    ) -> FactorGroup:
-        self._order = None
-        return super().add_checked(scopes, form, name, bulk, kind)
 
     def describe_row(self, child: str, parents: Ints, row: int) -> str:
         """Name a row of a table for a message, as in `'wet' given rain=no`."""
@@ -361,13 +346,15 @@ class BayesianNetwork(Graph):
         self._families = (families, len(self._groups))
         return families[: len(self.variables)]
 
+    def _child_lists(self) -> tuple[Ints, Ints]:
+        return by_source(self.edge_ids(), len(self.variables))
+
     def _sort(self) -> Ints:
         edges, count = self.edge_ids(), len(self.variables)
         if (edges[:, 0] < edges[:, 1]).all():
-            return np.arange(count)
+            return frozen(np.arange(count))
         waiting = np.bincount(edges[:, 1], minlength=count).tolist()
-        starts = starts_of(np.bincount(edges[:, 0], minlength=count)).tolist()
-        children = edges[np.argsort(edges[:, 0], kind="stable"), 1].tolist()
+        starts, children = (each.tolist() for each in by_source(edges, count))
         order = [variable for variable in range(count) if not waiting[variable]]
         for parent in order:
             for child in children[starts[parent] : starts[parent + 1]]:
@@ -376,7 +363,7 @@ class BayesianNetwork(Graph):
                     order.append(child)
         if len(order) < count:
             raise ModelError(f"The network has a directed cycle: {self._cycle(edges, waiting)}.")
-        return np.array(order)
+        return frozen(np.array(order))
 
     def _cycle(self, edges: Ints, waiting: list[int]) -> str:
         """Follow unsorted parents until one repeats. Each unsorted variable has such a parent."""

@@ -1,13 +1,13 @@
 """What every kind of graph shares, and the two undirected kinds."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sumprod.algebra.arrays import Floats, Ints, frozen
+from sumprod.algebra.arrays import Floats, Ints, frozen, starts_of
 from sumprod.errors import ModelError, QueryError, UnknownNameError, listing
 from sumprod.factors.forms import Form
 from sumprod.factors.kinds import Kind, checked_form, of_rows
@@ -18,6 +18,7 @@ from sumprod.model.states import Intervals, StatesLike
 from sumprod.model.variables import Selection, Variable, Variables
 
 AnyGraph = TypeVar("AnyGraph", bound="Graph")
+Fact = TypeVar("Fact")
 
 
 class Info(NamedTuple):
@@ -47,11 +48,12 @@ class Graph:
         self._groups: list[FactorGroup] = []
         self._group_names: dict[str, int] = {}
         self._info: dict[int | None, Info] = {}
+        self._facts: dict[Callable[..., Any], Any] = {}
 
     def add_variable(self, name: object, states: StatesLike) -> int:
         """Add a variable, and give its id. `states` is a list of names, a count or `Intervals`."""
         variable = self.variables.add(str(name), states)
-        self.fit_report = None
+        self._edited()
         return variable
 
     def add_variables(self, name: object, shape: int | Sequence[int], states: StatesLike | Ints) -> Ints:
@@ -60,7 +62,7 @@ class Graph:
         `states` is what they all share, or a NumPy integer array with a count for each.
         """
         ids = self.variables.add_block(str(name), shape, states)
-        self.fit_report = None
+        self._edited()
         return ids
 
     def states(self, variable: Variable) -> list[str]:
@@ -148,7 +150,9 @@ class Graph:
 
     def copy(self) -> Self:
         """A model that can be edited apart from this one. Its handles are the same."""
-        return self._copy_into(type(self)())
+        twin = self._copy_into(type(self)())
+        twin._facts = self._facts.copy()
+        return twin
 
     def to_factor_graph(self) -> "FactorGraph":
         """An editable copy with the same factors."""
@@ -168,6 +172,20 @@ class Graph:
                 tables = Tables(frozen(logs), logs=True)
             twin.replace_checked(group.with_tables(tables))
         return twin
+
+    def remembered(self, question: Callable[[Self], Fact]) -> Fact:
+        """The answer of a function that reads only the variables and the scopes. It is kept until they change."""
+        if question not in self._facts:
+            self._facts[question] = question(self)
+        return self._facts[question]  # type: ignore[no-any-return]
+
+    def _edited(self) -> None:
+        self.fit_report = None
+        self._facts.clear()
+
+    def _linked(self, variable: Variable, links: Callable[[Self], tuple[Ints, Ints]]) -> list[str]:
+        (starts, ends), source = self.remembered(links), self.variables.find(variable)
+        return [self.variables[end] for end in ends[starts[source] : starts[source + 1]].tolist()]
 
     def _copy_into(self, twin: AnyGraph) -> AnyGraph:
         twin.name, twin.variables = self.name, self.variables.copy()
@@ -200,13 +218,14 @@ class Graph:
                 raise ModelError(f"There is already a factor called {name!r}.")
             self._group_names[name] = group.position
         self._groups.append(group)
-        self.fit_report = None
+        self._edited()
         return group
 
     def replace_checked(self, group: FactorGroup) -> None:
         """Put a group at its `position`, with no checks. In a Bayesian network it must have the same children."""
-        self._groups[group.position] = group
-        self.fit_report = None
+        if group.scopes is not self._groups[group.position].scopes:
+            self._edited()
+        self._groups[group.position], self.fit_report = group, None
 
     def _rows(self, scopes: Selection) -> Ints | list[Ints]:
         """The ids of some scopes: an array, or a list of rows if their lengths differ."""
@@ -241,6 +260,11 @@ class Graph:
     def __repr__(self) -> str:
         name = "" if self.name is None else f" {self.name!r}"
         return f"<{type(self).__name__}{name}: {len(self.variables):,} variables, {self.factor_count:,} factors>"
+
+
+def by_source(edges: Ints, variables: int) -> tuple[Ints, Ints]:
+    """Sort rows of (source, end): where each variable's ends start, and the ends."""
+    return starts_of(np.bincount(edges[:, 0], minlength=variables)), edges[edges[:, 0].argsort(kind="stable"), 1]
 
 
 def table_or_kind(table: Any, kind: Kind | None, log_table: ArrayLike | None = None) -> tuple[Any, Kind | None]:
@@ -360,7 +384,7 @@ class MarkovNetwork(FactorGraph):
         for variable in ids[ids[:, 0] == ids[:, 1], 0][:1]:
             raise ModelError(f"An edge cannot join {self.variables[variable]!r} to itself.")
         self._bare_edges.append(ids)
-        self.fit_report = None
+        self._edited()
 
     def bare_edge_ids(self) -> Ints:
         """The edges that were added with no potential, as they were given: a row of two ids each."""
@@ -381,6 +405,8 @@ class MarkovNetwork(FactorGraph):
 
     def neighbours(self, variable: Variable) -> list[str]:
         """The variables that share an edge with this one."""
+        return self._linked(variable, MarkovNetwork._neighbour_lists)
+
+    def _neighbour_lists(self) -> tuple[Ints, Ints]:
         edges = self.edge_ids()
-        others = edges[:, ::-1][edges == self.variables.find(variable)]
-        return [self.variables[other] for other in others.tolist()]
+        return by_source(np.concatenate([edges[:, ::-1], edges]), len(self.variables))

@@ -90,10 +90,15 @@ class Layout:
         """Where these variables begin."""
         if self.targets is None:
             return self.starts[ids]
-        for missing in ids[~np.isin(ids, self.targets)][:1]:
+        places = self.targets.searchsorted(ids)
+        for missing in ids[self.targets.searchsorted(ids, "right") == places][:1]:
             names = listing([self.model.variables[target] for target in self.targets[:100]])
             raise UnknownNameError(f"{self.model.variables[missing]!r} was not a target. The targets are {names}.")
-        return self.starts[np.searchsorted(self.targets, ids)]
+        return self.starts[places]
+
+    def place(self, variable: int) -> int:
+        """Where one variable begins."""
+        return int(self.starts[variable] if self.targets is None else self.places(np.array(variable)))
 
     def ids(self) -> Ints:
         return np.arange(len(self.model.variables)) if self.targets is None else self.targets
@@ -118,16 +123,14 @@ class _ByVariable(Displayed, Mapping[Any, Any]):
         """A `Table` for one variable. For an array of variables, an array with one more axis, over states."""
         layout, variables = self._layout, self._layout.model.variables
         values = self._values if self._batched else self._values[0]
-        if type(key) is str and layout.targets is None and key in variables.named:
-            variable, states = variables.named[key]
-            start = layout.starts[variable]
-            return Table.view({key: states}, values[..., start : start + states.count], self._report)
+        if variables.is_one(key):
+            variable = variables.find(key)
+            start, states = layout.place(variable), variables.states_of(variable)
+            return Table.view({variables[variable]: states}, values[..., start : start + states.count], self._report)
         ids = variables.select(key)
         starts, counts = layout.places(ids), variables.counts[ids]
         positions = np.arange(counts.max(initial=0))
         chosen = np.take(values, starts[..., np.newaxis] + positions, axis=-1, mode="clip")
-        if ids.ndim == 0:
-            return Table.view({variables[int(ids)]: variables.states_of(int(ids))}, chosen, self._report)
         if counts.min(initial=len(positions)) < len(positions):
             chosen[..., positions >= counts[..., np.newaxis]] = self._padding
         return reported(chosen, self._report)
@@ -280,9 +283,9 @@ class Assignment(Displayed, Mapping[Any, Any]):
         return self._report
 
     def __getitem__(self, key: Selection) -> Any:
+        if self._variables.is_one(key):
+            return self._names(self._variables.find(key))
         ids = self._variables.select(key)
-        if not ids.ndim:
-            return self._names(int(ids))
         return self._positions[..., ids if self._columns is None else np.vectorize(self._column, [np.int64])(ids)]
 
     def _ids(self) -> Sequence[int]:

@@ -14,6 +14,7 @@ from sumprod.algebra.arrays import Ints, frozen, starts_of
 from sumprod.errors import ModelError, QueryError, TooLargeError, UnknownNameError, listing
 from sumprod.model.states import (
     CountedStates,
+    Intervals,
     States,
     StatesLike,
     as_states,
@@ -152,11 +153,15 @@ class Variables(Sequence[str]):
 
     def labelled_among(self, variables: Ints) -> Iterator[tuple[States, Ints]]:
         """Each set of states with names of its own, and the places in `variables` that have it."""
-        if self._names:
-            for place in np.flatnonzero(np.isin(variables, list(self._names))):
-                states = self.states_of(int(variables[place]))
-                if not isinstance(states, CountedStates):
-                    yield states, np.array([place])
+        places = np.flatnonzero(np.isin(variables, list(self._names))).tolist() if self._names else []
+        named = {place: self.states_of(int(variables[place])) for place in places}
+        alike = grouped(
+            (states if isinstance(states, Intervals) else states.names, place)
+            for place, states in named.items()
+            if not isinstance(states, CountedStates)
+        )
+        for own in alike.values():
+            yield named[own[0]], np.array(own)
         for block in self._blocks_in_order:
             if block.states is not None:
                 stop = block.first + math.prod(block.shape)
@@ -164,8 +169,8 @@ class Variables(Sequence[str]):
 
     def find(self, variable: object) -> int:
         """The id of one variable. A name matches exactly, or else without regard to case or outer spaces."""
-        if isinstance(variable, numbers.Integral) and not isinstance(variable, bool):
-            return self._checked_id(int(variable))
+        if type(variable) is not str and _is_id(variable):
+            return self._checked_id(operator.index(variable))  # type: ignore[arg-type]
         name = str(variable)
         if name in self.named:
             return self.named[name][0]
@@ -193,20 +198,27 @@ class Variables(Sequence[str]):
                 raise QueryError(f"An order must hold each variable once, but this one {fault} {names}.")
         return ids
 
+    def is_one(self, selection: Selection) -> bool:
+        """Whether this stands for one variable, and not for an array of them."""
+        if isinstance(selection, str):
+            return selection not in self.blocks
+        return selection.ndim == 0 if isinstance(selection, np.ndarray) else not hasattr(selection, "__iter__")
+
     def select(self, selection: Selection, ordered: bool = True) -> Ints:
         """The ids of a variable, of a block by its name, or of a list or array of variables, in its shape.
 
         A set is taken only if the caller says that the order does not matter.
         """
-        if isinstance(selection, str) and selection in self.blocks:
+        if self.is_one(selection):
+            return np.array(self.find(selection))
+        if isinstance(selection, str):
             block = self.blocks[selection]
             return np.arange(block.first, block.first + math.prod(block.shape)).reshape(block.shape)
         if isinstance(selection, np.ndarray) and selection.dtype.kind in "iu":
             if selection.size:
                 self._checked_id(int(selection.min())), self._checked_id(int(selection.max()))
             return selection.astype(np.int64)
-        if isinstance(selection, str) or not isinstance(selection, Iterable):
-            return np.array(self.find(selection))
+        assert isinstance(selection, Iterable)
         if type(selection) is not list:
             check_collection(selection, ordered)
         members = [self.select(item) if _is_many(item, self.blocks) else self.find(item) for item in selection]
@@ -272,6 +284,12 @@ def check_collection(variables: Iterable[Any], ordered: bool) -> None:
         )
     if ordered and isinstance(variables, set | frozenset):
         raise QueryError("The order of the variables matters here, and a set has none. Give a list.")
+
+
+def _is_id(variable: object) -> bool:
+    """Whether this is a whole number, also as an array with no axes."""
+    number = variable[()] if isinstance(variable, np.ndarray) else variable
+    return isinstance(number, int | numbers.Integral) and not isinstance(number, bool)
 
 
 def _stem(name: str) -> str:

@@ -72,10 +72,11 @@ def describe_bytes(count: float) -> str:
     return f"{count / 1000**power:.3g} {_PREFIXES[power - 1].upper()}B"
 
 
-def check_room(size: float, max_memory: float, purpose: str, advice: str) -> None:
-    """Refuse work that would pass `max_memory`, before any of it is allocated."""
-    if size > max_memory:
+def check_room(size: float, max_memory: float | None, purpose: str, advice: str = "") -> None:
+    """Refuse work that would pass `max_memory`, before any of it is allocated. None is for work with no such option."""
+    limit, name = (memory_limit(None), "the limit") if max_memory is None else (max_memory, "max_memory")
+    if size > limit:
         raise TooLargeError(
-            f"{describe_bytes(size)} of memory is needed for {purpose}, but max_memory is "
-            f"{describe_bytes(max_memory)}. {advice}".strip()
+            f"{describe_bytes(size)} of memory is needed for {purpose}, but {name} is "
+            f"{describe_bytes(limit)}. {advice}".strip()
         )

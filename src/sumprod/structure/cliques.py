@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.errors import QueryError, TooLargeError, listing
+from sumprod.errors import TooLargeError
 from sumprod.model.graphs import Graph, MarkovNetwork
 from sumprod.model.variables import Selection
+from sumprod.runtime.memory import check_room
 from sumprod.structure import junction
 from sumprod.structure.hypergraph import Hypergraph
 from sumprod.structure.ordering import Ordering, given_order, search_order
@@ -17,7 +18,6 @@ from sumprod.structure.outline import (
     names_of,
     network_of,
     outline_of,
-    reserve,
     reserve_pairs,
     with_scopes,
 )
@@ -165,17 +165,9 @@ def width(model: Graph, order: Selection | None = None) -> int:
 
 def _ordering(model: Graph, graph: Hypergraph, order: Selection | None) -> Ordering:
     if np.diff(graph.starts).max(initial=0) < _LARGEST_CLIQUE:
-        reserve_pairs(graph.starts, ARRAY_EDGE, "The undirected graph")
-        if order is None:
-            ordering = search_order(graph, _RUNS, 2.0**_LARGEST_CLIQUE)
-        else:
-            ids = model.variables.select(order).ravel()
-            uses = np.bincount(ids, minlength=len(graph.sizes))
-            for wrong, fault in ((uses > 1, "repeats"), (uses == 0, "lacks")):
-                if wrong.any():
-                    names = listing(names_of(model, np.flatnonzero(wrong)))
-                    raise QueryError(f"The order must hold each variable once, but it {fault} {names}.")
-            ordering = given_order(graph, ids, 2.0**_LARGEST_CLIQUE)
+        reserve_pairs(graph.starts, ARRAY_EDGE, "the undirected graph")
+        ids, most_cells = model.variables.ordering(order), 2.0**_LARGEST_CLIQUE
+        ordering = search_order(graph, _RUNS, most_cells) if ids is None else given_order(graph, ids, most_cells)
         if ordering.complete:
             return ordering
     raise TooLargeError(f"The graph is too wide: its cliques reach the limit of about {_LARGEST_CLIQUE:,} variables.")
@@ -184,5 +176,5 @@ def _ordering(model: Graph, graph: Hypergraph, order: Selection | None) -> Order
 def _junction(graph: Hypergraph, ordering: Ordering) -> junction.JunctionTree:
     # The elimination tree has a row of the full width for each variable and factor.
     size = 4.0 * (len(graph.sizes) + len(graph.factors)) * (ordering.width + 2)
-    reserve(size, f"A junction tree of width {ordering.width:,}")
+    check_room(size, None, f"a junction tree of width {ordering.width:,}")
     return junction.junction_tree(graph, ordering)

@@ -12,6 +12,7 @@ from sumprod.structure.outline import (
     OBJECT_EDGE,
     check_model,
     edges_of,
+    indexed_outline_of,
     names_of,
     neighbours_of,
     network_of,
@@ -35,7 +36,8 @@ def markov_blanket(model: Graph, variables: Selection) -> list[str]:
     >>> markov_blanket(net, "a")
     ['b', 'c']
     """
-    return names_of(model, neighbours_of(outline_of(model), model.variables.select(variables, ordered=False)))
+    graph = indexed_outline_of(model)
+    return names_of(model, neighbours_of(graph, model.variables.select(variables, ordered=False).ravel().tolist()))
 
 
 def moral_graph(model: Graph) -> MarkovNetwork:
@@ -121,7 +123,7 @@ def factor_adjacency(model: Graph) -> Any:
 
     check_model(model)
     incidence = incidence_of(hypergraph_of(model))
-    reserve_pairs(incidence.factor_starts, OBJECT_EDGE, "The graph of factors")
+    reserve_pairs(incidence.factor_starts, OBJECT_EDGE, "the graph of factors")
     handles = [group[row] if group.bulk else group for group in model.factors for row in range(len(group))]
     graph = nx.Graph()
     graph.add_nodes_from((handle, {"scope": model.scope(handle)}) for handle in handles)

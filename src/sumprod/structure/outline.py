@@ -5,11 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from sumprod.algebra.arrays import Ints, runs, starts_of
-from sumprod.errors import QueryError, TooLargeError
+from sumprod.errors import QueryError
 from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.graphs import AnyGraph, Graph, MarkovNetwork
-from sumprod.runtime.memory import describe_bytes, memory_limit
+from sumprod.runtime.memory import check_room
 from sumprod.structure.hypergraph import Hypergraph, hypergraph_of
+from sumprod.structure.incidence import Incidence, incidence_of
 
 # Bytes for each edge, at the peak of the work: in arrays, and in Python's sets or NetworkX's dictionaries.
 ARRAY_EDGE, OBJECT_EDGE = 80, 600
@@ -29,6 +30,20 @@ def outline_of(model: Graph) -> Hypergraph:
     Every variable gets two states, since a hypergraph leaves out those with one.
     """
     check_model(model)
+    return model.remembered(_outline)
+
+
+def indexed_outline_of(model: Graph) -> Incidence:
+    """The same scopes, and those that each variable is in."""
+    check_model(model)
+    return model.remembered(_indexed_outline)
+
+
+def _indexed_outline(model: Graph) -> Incidence:
+    return incidence_of(outline_of(model))
+
+
+def _outline(model: Graph) -> Hypergraph:
     graph = hypergraph_of(model)._replace(sizes=np.full(len(model.variables), 2, np.int32))
     if isinstance(model, MarkovNetwork) and len(edges := model.bare_edge_ids()):
         lengths = np.append(np.diff(graph.starts), np.full(len(edges), 2))
@@ -41,18 +56,11 @@ def with_scopes(graph: Hypergraph, lengths: Ints, members: Ints) -> Hypergraph:
     return Hypergraph(graph.sizes, starts_of(lengths), members.astype(np.int32).ravel(), np.arange(len(lengths)))
 
 
-def reserve(size: float, purpose: str) -> None:
-    """Raise if work of this many bytes would take more than half of what the process may use."""
-    limit = memory_limit(None)
-    if size > limit:
-        raise TooLargeError(f"{purpose} would take about {describe_bytes(size)}. The limit is {describe_bytes(limit)}.")
-
-
 def reserve_pairs(starts: Ints, pair_bytes: int, purpose: str) -> None:
     """Raise unless there is room for each pair of members of each run."""
     lengths = np.diff(starts).astype(float)
     pairs = float((lengths * (lengths - 1)).sum() / 2)
-    reserve(pairs * pair_bytes, f"{purpose} has up to {pairs:,.0f} edges, which")
+    check_room(pairs * pair_bytes, None, f"{purpose}, with up to {pairs:,.0f} edges")
 
 
 def pairs_within(starts: Ints) -> tuple[Ints, Ints]:
@@ -68,20 +76,21 @@ def pairs_within(starts: Ints) -> tuple[Ints, Ints]:
 
 def edges_of(graph: Hypergraph, edge_bytes: int = ARRAY_EDGE) -> Ints:
     """Each pair of variables that share a scope, once, as a row with the lesser id first."""
-    reserve_pairs(graph.starts, edge_bytes, "The undirected graph")
+    reserve_pairs(graph.starts, edge_bytes, "the undirected graph")
     one, other = (graph.members[places].astype(np.int64) for places in pairs_within(graph.starts))
     keys = np.unique(np.minimum(one, other) << 32 | np.maximum(one, other))
     return np.stack(np.divmod(keys, 1 << 32), axis=1)
 
 
-def neighbours_of(graph: Hypergraph, variables: Ints) -> Ints:
+def neighbours_of(graph: Incidence, variables: Iterable[int]) -> list[int]:
     """The other variables that share a scope with one of these, in rising order."""
-    lengths = np.diff(graph.starts)
-    chosen, found = np.zeros((2, len(graph.sizes)), bool)
-    chosen[variables] = True
-    touched = np.diff(starts_of(chosen[graph.members].view(np.int8))[graph.starts]) > 0
-    found[graph.members[np.repeat(touched, lengths)]] = True
-    return np.flatnonzero(found & ~chosen)
+    chosen = set(variables)
+    factors = _joined(graph.factors, graph.factor_starts, chosen)
+    return sorted(_joined(graph.members, graph.starts, factors) - chosen)
+
+
+def _joined(items: Ints, starts: Ints, rows: Iterable[int]) -> set[int]:
+    return set().union(*[items[starts[row] : starts[row + 1]].tolist() for row in rows])
 
 
 def names_of(model: Graph, variables: Iterable[int] | Ints) -> list[str]:

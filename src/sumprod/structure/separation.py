@@ -14,8 +14,8 @@ from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.graphs import Graph
 from sumprod.model.variables import Selection
 from sumprod.runtime import inline, kernel, wide
-from sumprod.structure.incidence import Incidence, incidence_of
-from sumprod.structure.outline import names_of, outline_of
+from sumprod.structure.incidence import Incidence
+from sumprod.structure.outline import indexed_outline_of, names_of
 
 _UNSEEN, _START = -2, -1
 
@@ -81,7 +81,7 @@ class _Search(NamedTuple):
 
 def _search(model: Graph, first: Selection, second: Selection, given: Selection | None) -> tuple[int, Ints]:
     """The visit that ends a shortest open path, or -1, and the visit before each."""
-    graph = incidence_of(outline_of(model))
+    graph = indexed_outline_of(model)
     sources, targets, observed = _disjoint_sets(model, first, second, given)
     previous, queue = np.full((2, 2 * len(sources)), _UNSEEN, np.int32)
     search = _Search(

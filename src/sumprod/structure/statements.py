@@ -8,8 +8,8 @@ import numpy as np
 from sumprod.algebra.arrays import Flags
 from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.graphs import Graph
-from sumprod.structure.hypergraph import Hypergraph
-from sumprod.structure.outline import names_of, neighbours_of, outline_of
+from sumprod.structure.incidence import Incidence
+from sumprod.structure.outline import indexed_outline_of, names_of, neighbours_of
 
 
 class Statement(NamedTuple):
@@ -39,7 +39,7 @@ def local_statements(model: Graph) -> Iterator[Statement]:
     """
     return (
         Statement([model.variables[variable]], _names(model, rest), _names(model, near))
-        for variable, near, rest in _divisions(model, outline_of(model))
+        for variable, near, rest in _divisions(model, indexed_outline_of(model))
         if rest.any()
     )
 
@@ -58,11 +58,11 @@ def pairwise_statements(model: Graph) -> Iterator[Statement]:
     >>> list(pairwise_statements(net))
     [Statement(first=['x[2]'], second=['x[0]'], given=['x[1]'])]
     """
-    return _pairwise(model, outline_of(model))
+    return _pairwise(model, indexed_outline_of(model))
 
 
-def _pairwise(model: Graph, graph: Hypergraph) -> Iterator[Statement]:
-    ids = np.arange(len(graph.sizes))
+def _pairwise(model: Graph, graph: Incidence) -> Iterator[Statement]:
+    ids = np.arange(len(graph.factor_starts) - 1)
     rank = np.argsort(model.topological_order()) if isinstance(model, BayesianNetwork) else ids
     for variable, near, rest in _divisions(model, graph):
         for other in np.flatnonzero(rest & (rank < rank[variable])).tolist():
@@ -70,9 +70,9 @@ def _pairwise(model: Graph, graph: Hypergraph) -> Iterator[Statement]:
             yield Statement([model.variables[variable]], [model.variables[other]], given)
 
 
-def _divisions(model: Graph, graph: Hypergraph) -> Iterator[tuple[int, Flags, Flags]]:
+def _divisions(model: Graph, graph: Incidence) -> Iterator[tuple[int, Flags, Flags]]:
     """Each variable, its parents or neighbours, and the variables from which those separate it."""
-    count, directed = len(graph.sizes), isinstance(model, BayesianNetwork)
+    count, directed = len(graph.factor_starts) - 1, isinstance(model, BayesianNetwork)
     parents: list[list[int]] = [[] for _ in range(count)]
     children: list[list[int]] = [[] for _ in range(count)]
     for parent, child in model.edge_ids().tolist() if isinstance(model, BayesianNetwork) else ():
@@ -80,7 +80,7 @@ def _divisions(model: Graph, graph: Hypergraph) -> Iterator[tuple[int, Flags, Fl
         children[parent].append(child)
     for variable in range(count):
         near = np.zeros(count, bool)
-        near[parents[variable] if directed else neighbours_of(graph, np.array(variable))] = True
+        near[parents[variable] if directed else neighbours_of(graph, [variable])] = True
         yield variable, near, ~(near | _with_descendants(variable, children))
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from sumprod.algebra.arrays import Ints
 from sumprod.structure.hypergraph import Hypergraph
+from sumprod.structure.incidence import incidence_of
 from sumprod.structure.outline import neighbours_of, with_scopes
 
 
@@ -22,9 +23,9 @@ def busiest(graph: Hypergraph) -> int:
 
 def nearest(graph: Hypergraph, seeds: list[int], most: int, radius: int | None) -> list[int]:
     """The seeds, and then ring after ring of their neighbours, up to `most` nodes in all. They come in rising order."""
-    chosen = list(dict.fromkeys(seeds))[:most]
+    chosen, incidence = list(dict.fromkeys(seeds))[:most], incidence_of(graph)
     for _ in range(most if radius is None else min(radius, most)):
-        ring = neighbours_of(graph, np.array(chosen, np.int64))[: most - len(chosen)].tolist()
+        ring = neighbours_of(incidence, chosen)[: most - len(chosen)]
         if not ring:
             break
         chosen += ring
