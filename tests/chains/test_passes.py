@@ -96,7 +96,7 @@ def recursion(links, scores):
     ],
 )
 def test_pieces_halves_and_resumed_calls(monkeypatch, states, lengths, spread, zeros, varies):
-    monkeypatch.setattr("sumprod.chains.products.LEAST_TASK", 1000)
+    monkeypatch.setattr("sumprod.runtime.threads.LEAST_TASK", 1000)
     monkeypatch.setattr(walks, "LEAST_TASK", 1000)
     monkeypatch.setattr(walks, "MOST_CALL", 3000)
     chains = random_chains(1, states, lengths, spread, zeros, varies)

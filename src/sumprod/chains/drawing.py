@@ -4,8 +4,8 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints
 from sumprod.chains.passes import allocate
-from sumprod.chains.products import by_rows
 from sumprod.runtime import inline, kernel
+from sumprod.runtime.threads import by_rows
 
 _STEPS_A_CALL = 1 << 20
 

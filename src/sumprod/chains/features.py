@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, starts_of
-from sumprod.chains.products import by_rows
 from sumprod.chains.readings import lengths_of, place_of
 from sumprod.errors import EvidenceError
 from sumprod.model.holders import frame_of, is_blank, is_collection, is_frame
 from sumprod.runtime import kernel
+from sumprod.runtime.threads import by_rows
 
 _LISTS = (list, tuple, set, frozenset)
 _TOKEN = "A token is a list of attribute names, or a dict from names to numbers, text, or lists and dicts of those."

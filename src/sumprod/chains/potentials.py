@@ -13,9 +13,10 @@ import numpy as np
 from sumprod.algebra.arrays import Floats, Ints, aligned_empty, frozen
 from sumprod.algebra.elementary import DOUBLE
 from sumprod.algebra.semirings import Semiring, larger
-from sumprod.chains.products import Size, by_rows, count_of, size_for
+from sumprod.chains.products import Size, count_of, size_for
 from sumprod.errors import EvidenceError
 from sumprod.runtime import helper, kernel
+from sumprod.runtime.threads import by_rows
 
 FORWARD, BACKWARD = 1, -1
 _exp = DOUBLE.exp

@@ -1,21 +1,16 @@
-"""A vector times a matrix in any semiring, and the sharing of rows among threads."""
+"""A vector times a matrix in any semiring."""
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 from sumprod.algebra.arrays import Floats
 from sumprod.algebra.semirings import Semiring
 from sumprod.runtime import Choice, helper, inline
-from sumprod.runtime.threads import for_each
 
 _MOST_UNROLLED = 8
 # Shorter jobs share one compiled kernel, whatever their number of states.
 _LEAST_UNROLLED_STEPS = 4096
-# In nanoseconds: less than the first is not worth a thread's waking, and more than the second delays Ctrl-C.
-LEAST_TASK, MOST_CALL = 300_000, 50_000_000
-_MOST_SHARES = 16
 # A term this far below the largest, in logs, cannot change a sum.
 _NEGLIGIBLE = -50.0
 
@@ -34,25 +29,6 @@ _size = functools.cache(Size)
 def size_for(states: int, steps: int) -> Size:
     """The variant of the kernels that suits a job."""
     return _size(states if states <= _MOST_UNROLLED and steps >= _LEAST_UNROLLED_STEPS else 0)
-
-
-def share_count(work: float) -> int:
-    """Into how many tasks to cut some nanoseconds of work. It is a power of two, whatever the number of threads."""
-    return min(1 << max(int(work // LEAST_TASK).bit_length() - 1, 0), _MOST_SHARES)
-
-
-def by_rows(task: Callable[[int, int], Any], rows: int, work: float) -> list[Any]:
-    """Call `task(first, stop)` on shares of some rows, on all threads, and list the results in order."""
-    shares = max(share_count(work), int(work // MOST_CALL))
-    if shares == 1:
-        return [task(0, rows)]
-    results: list[Any] = [None] * shares
-
-    def run(share: int) -> None:
-        results[share] = task(rows * share // shares, rows * (share + 1) // shares)
-
-    for_each(run, range(shares))
-    return results
 
 
 @inline

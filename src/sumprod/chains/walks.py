@@ -11,9 +11,9 @@ from sumprod.algebra.arrays import Floats, Ints, aligned_empty, log, log_sum
 from sumprod.algebra.semirings import Semiring
 from sumprod.chains import sweeps
 from sumprod.chains.potentials import BACKWARD, FORWARD, Chains
-from sumprod.chains.products import LEAST_TASK, MOST_CALL, share_count, size_for
+from sumprod.chains.products import size_for
 from sumprod.chains.sweeps import FLOOR, KEEP, MEET, NO_PAIRS, RUNNING, SUMMED, Pairs
-from sumprod.runtime.threads import for_each
+from sumprod.runtime.threads import LEAST_TASK, MOST_CALL, for_each, share_count
 
 NO_TABLE = np.zeros((0, 0))
 _NO_PAIRS = Pairs(NO_PAIRS, np.zeros((0, 0, 0)), np.zeros(0), -1, NO_TABLE, NO_TABLE)

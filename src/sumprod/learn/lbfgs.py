@@ -9,10 +9,10 @@ from collections.abc import Callable
 import numpy as np
 
 from sumprod.algebra.arrays import Floats
-from sumprod.chains.products import by_rows
 from sumprod.learn.climbing import Climb
 from sumprod.model import options
 from sumprod.runtime import kernel, progress
+from sumprod.runtime.threads import by_rows
 
 Objective = Callable[[Floats], tuple[float, Floats]]
 

@@ -5,7 +5,7 @@ import functools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sumprod.errors import QueryError
 
@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
 Item = TypeVar("Item")
+
+# In nanoseconds: less than the first is not worth a thread's waking, and more than the second delays Ctrl-C.
+LEAST_TASK, MOST_CALL = 300_000, 50_000_000
+_MOST_SHARES = 16
 
 
 def thread_count() -> int:
@@ -65,3 +69,22 @@ def for_each(task: Callable[[Item], object], items: Iterable[Item], most_threads
         for future in futures:
             if not future.cancel():
                 future.result()
+
+
+def share_count(work: float) -> int:
+    """Into how many tasks to cut some nanoseconds of work. It is a power of two, whatever the number of threads."""
+    return 1 if work < 2 * LEAST_TASK else min(1 << int(work // LEAST_TASK).bit_length() - 1, _MOST_SHARES)
+
+
+def by_rows(task: Callable[[int, int], Any], rows: int, work: float) -> list[Any]:
+    """Call `task(first, stop)` on shares of some rows, on all threads, and list the results in order."""
+    if work < 2 * LEAST_TASK:
+        return [task(0, rows)]
+    shares = max(share_count(work), int(work // MOST_CALL))
+    results: list[Any] = [None] * shares
+
+    def run(share: int) -> None:
+        results[share] = task(rows * share // shares, rows * (share + 1) // shares)
+
+    for_each(run, range(shares))
+    return results

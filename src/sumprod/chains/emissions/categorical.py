@@ -11,12 +11,13 @@ from sumprod.chains.drawing import draw_rows
 from sumprod.chains.emissions.base import BuiltIn, Settings
 from sumprod.chains.labels import Labels, label_sequences, names_in, positions_of
 from sumprod.chains.potentials import Scores
-from sumprod.chains.products import Size, by_rows, count_of, size_for
+from sumprod.chains.products import Size, count_of, size_for
 from sumprod.chains.readings import check_unambiguous
 from sumprod.errors import ModelError
 from sumprod.model.holders import check_order, labels_of
 from sumprod.model.states import CountedStates, StatesLike, as_states
 from sumprod.runtime import kernel
+from sumprod.runtime.threads import by_rows
 
 
 class Categorical(BuiltIn):

@@ -8,8 +8,9 @@ import numpy as np
 from sumprod.algebra.arrays import Flags, Floats, Ints, frozen, starts_of
 from sumprod.chains.emissions.statistics import LEAST_WEIGHT
 from sumprod.chains.passes import allocate
-from sumprod.chains.products import Size, by_rows, count_of, size_for
+from sumprod.chains.products import Size, count_of, size_for
 from sumprod.runtime import kernel
+from sumprod.runtime.threads import by_rows
 
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 _LANES = 128

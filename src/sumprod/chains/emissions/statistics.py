@@ -3,9 +3,10 @@
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, frozen
-from sumprod.chains.products import Size, by_rows, count_of, size_for
+from sumprod.chains.products import Size, count_of, size_for
 from sumprod.errors import EvidenceError
 from sumprod.runtime import kernel
+from sumprod.runtime.threads import by_rows
 
 # A state with less weight than this has nothing to learn from, and keeps its parameters.
 LEAST_WEIGHT = 1e-100
