@@ -49,7 +49,7 @@ def forced(request, monkeypatch):
     if request.param == "some too large":
         monkeypatch.setattr(rows, "_MOST_CELLS", 14)
     if request.param == "never":
-        monkeypatch.setattr(solver, "LEAST_ROWS", math.inf)
+        monkeypatch.setattr(solver.Solver, "by_rows", lambda *_: None)
     return request.param
 
 

@@ -1,6 +1,5 @@
 """The exact engine: each query as a question for the solver."""
 
-import copy
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -310,13 +309,6 @@ class ExactEngine(CarefulEngine):
                 beliefs[totals[rows] == -math.inf] = 0.0
                 counts += np.bincount(entries, np.einsum("r,re->e", weights[rows], beliefs), len(counts))
         return counts, totals
-
-    def _with_model(self, model: Graph) -> "ExactEngine":
-        """An engine with this one's plans, for a model that has the same scopes. It is not checked, or copied."""
-        twin = copy.copy(self)
-        twin._model, twin._everything, twin._single_targets = model, Layout(model, None), {}
-        twin._take_new_numbers()
-        return twin
 
     def _map(self, findings: Findings) -> tuple[Answer, Floats]:
         answer = self._best(findings)

@@ -17,8 +17,6 @@ from sumprod.exact.restricting import split
 from sumprod.model.engine import Engine
 from sumprod.model.evidence import Findings
 
-_WITH, _WITHOUT = slice(0, 1), slice(1, 2)
-
 
 class _Part(NamedTuple):
     """A part of the space, which sorts by its runner-up and then by its age."""
@@ -36,25 +34,26 @@ def ranked(engine: Engine, findings: Findings) -> Iterator[tuple[Ints, float]]:
     starts = variables.state_starts
     parts: list[_Part] = []
 
-    def add_part(within: Findings, best: Ints) -> None:
-        scores = engine._max_marginals(within, engine._everything).values[0]
-        scores[starts[:-1] + best] = -math.inf
-        if scores.max(initial=-math.inf) > -math.inf:
-            heapq.heappush(parts, _Part(-scores.max(), next(numbers), within, best, int(scores.argmax())))
+    def add_parts(within: Findings, *bests: Ints) -> None:
+        """Add a part for each case."""
+        for case, scores in reversed(list(enumerate(engine._max_marginals(within, engine._everything).values))):
+            scores[starts[:-1] + bests[case]] = -math.inf
+            if (runner_up := scores.max(initial=-math.inf)) > -math.inf:
+                own = within.of_cases(slice(case, case + 1))
+                heapq.heappush(parts, _Part(-runner_up, next(numbers), own, bests[case], int(scores.argmax())))
 
     answer = engine._map(findings)[0]
     score = float(answer.total[0])
     if score == -math.inf:
         return
     yield answer.values[0], score
-    add_part(findings, answer.values[0])
+    add_parts(findings, answer.values[0])
     while parts:
         part = heapq.heappop(parts)
         variable = int(starts.searchsorted(part.column, side="right")) - 1
         halves = split(part.findings, variables.counts, variable, part.column - int(starts[variable]))
-        answer = engine._map(halves.of_cases(_WITH))[0]
+        answer = engine._map(halves.of_cases(slice(1)))[0]
         # Rounding must not put a tie out of order.
         score = min(score, float(answer.total[0]))
         yield answer.values[0], score
-        add_part(halves.of_cases(_WITHOUT), part.best)
-        add_part(halves.of_cases(_WITH), answer.values[0])
+        add_parts(halves, answer.values[0], part.best)

@@ -28,7 +28,7 @@ from sumprod.exact.wiring import (
 from sumprod.runtime import progress
 from sumprod.runtime.threads import for_each
 
-# Fewer rows than this do not repay the set-up.
+# Fewer rows than this do not repay the set-up, if one plan could serve them all.
 LEAST_ROWS = 8
 _REHEARSED_ROWS = 32
 # A row whose cliques pass this many cells gains more from a plan of its own than the planning costs.

@@ -81,7 +81,7 @@ class Solver:
     def by_rows(self, findings: Findings, request: Request, shares: bool = True) -> Solved | None:
         """Answer a batch row by row, unless another route is quicker. `shares` is whether one plan could serve all."""
         cases = len(findings.observed)
-        if cases < LEAST_ROWS or len(findings.weighed):
+        if cases < (LEAST_ROWS if shares else 1) or len(findings.weighed):
             return None
         other_time = self._time_a_lane(findings, request) if shares else math.inf
         if request.weights is not None:

@@ -316,11 +316,7 @@ class Engine:
         """A new engine in which the given factors have new log potentials. It keeps this one's plans."""
         if not isinstance(log_tables, Mapping):
             raise QueryError(f"with_log_tables takes a dict, {{factor: log table}}, not a {type(log_tables).__name__}.")
-        twin = copy.copy(self)
-        twin._model = self._model.with_log_tables(log_tables)
-        twin._everything, twin._single_targets = Layout(twin._model, None), {}
-        twin._take_new_numbers()
-        return twin
+        return self._with_model(self._model.with_log_tables(log_tables))
 
     def __repr__(self) -> str:
         return f"<{self.method} engine for {self._model!r}>"
@@ -376,6 +372,13 @@ class Engine:
 
     def _take_new_numbers(self) -> None:
         """Drop whatever was worked out from the old tables."""
+
+    def _with_model(self, model: Graph) -> Self:
+        """An engine with this one's plans, for a model that has the same scopes. It is not checked, or copied."""
+        twin = copy.copy(self)
+        twin._model, twin._everything, twin._single_targets = model, Layout(model, None), {}
+        twin._take_new_numbers()
+        return twin
 
     def _cannot(self, query: str) -> NoReturn:
         others = "'exact' can" if query == "steps" else "'exact' and 'enumerate' can"

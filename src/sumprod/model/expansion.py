@@ -4,7 +4,6 @@ Each memory of a `Chain` becomes a hidden variable, and each link a table over (
 Summing out the hidden variables gives the factor back.
 """
 
-import copy
 import functools
 import math
 from collections import defaultdict
@@ -173,8 +172,7 @@ class ExpandedEngine(Engine):
         if any(model.factor(group) is not group for group in self._wide):
             return engine_for(self._engine_class, model, **self._options)
         by_handle: dict[Factor, ArrayLike] = {self._model.factor(each): logs for each, logs in log_tables.items()}
-        twin = copy.copy(self)
-        twin._model, twin._everything, twin._single_targets = model, Layout(model, None), {}
+        twin = self._with_model(model)
         twin._engines = {key: engine.with_log_tables(by_handle) for key, engine in self._engines.copy().items()}
         return twin
 
