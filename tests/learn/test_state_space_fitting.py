@@ -23,7 +23,7 @@ def test_gradients_equal_differences(seed, monkeypatch):
         model = model.replace(initial_cov=[np.inf, 1, np.inf])
     y[0] = with_blanks(random, y[0], 0.4)
     series = model._series(y, controls)
-    found = slopes(score(model._system, series), series)
+    found = slopes(score(model._system, series), series, model.matrices())
     chart = Chart(model, free_entries(model, (), ()), found)
     steps = 1e-5 * np.eye(len(chart.scales))
 
@@ -32,6 +32,18 @@ def test_gradients_equal_differences(seed, monkeypatch):
 
     differences = [(total(step) - total(-step)) / 2e-5 for step in steps]
     assert np.allclose(chart.gradient(0 * steps[0], found), differences, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("start", [1, "diffuse"])
+def test_settled_steps_add_what_they_would_one_by_one(start):
+    random = np.random.default_rng(0)
+    model, y = random_model(random, 3, 2).replace(initial_cov=start), random.normal(size=(900, 2))
+    y[400:402, 0] = np.nan
+    # Matrices that vary with time never settle.
+    varying = model.replace(transition=np.tile(model.transition, (900, 1, 1)))
+    found, wanted = (score(each._system, each._series(y, None)).moments for each in (model, varying))
+    for one, other in zip(found, wanted, strict=True):
+        assert np.allclose(one, other, rtol=1e-10, atol=1e-10)
 
 
 @pytest.mark.parametrize("start", [(1, 1), (1e-6, 1e8), (1e9, 1e-3), (1000, 10000)])

@@ -69,9 +69,9 @@ def fit(
     def evaluate(candidate: StateSpace) -> tuple[float, dict[str, Slope]]:
         moved = candidate._series(data, controls) if len(series.inputs) else series
         if free.keys() & {"transition", "observation"}:
-            return conditional(candidate, moved)
+            return conditional(candidate, moved, free)
         found = score(candidate._system, moved)
-        return found.log_likelihood, slopes(found, moved)
+        return found.log_likelihood, slopes(found, moved, free)
 
     def objective(chart: Chart, floor: float, point: Floats) -> tuple[float, Floats]:
         try:

@@ -7,7 +7,7 @@ import pytest
 from kalman_oracle import assert_close, random_model, solve, with_blanks
 
 import sumprod as sp
-from sumprod.chains.kalman import passage, relay
+from sumprod.chains.kalman import batches, passage, relay
 from sumprod.runtime import jit_mode
 
 
@@ -16,6 +16,8 @@ def route(request, monkeypatch):
     if request.param in ("unrolled", "short blocks"):
         monkeypatch.setattr(passage, "_LEAST_UNROLLED_STEPS", 0)
     if request.param == "short blocks":
+        monkeypatch.setattr(batches, "_LEAST_SHARED_WORK", 0)
+        monkeypatch.setattr(batches, "_MOST_WALKED_WORK", 1)
         monkeypatch.setattr(passage, "_BLOCK_CELLS", 200)
         monkeypatch.setattr(passage, "_MOST_KEPT", 2000)
     with jit_mode("off" if request.param == "interpreted" else "on"):
@@ -87,6 +89,30 @@ def test_larger_models(states, readings):
     y = with_blanks(random, random.normal(size=(12, readings)))
     check(model, y, convert=np.array)
     assert_close(model.smooth([y] * 30)[29], solve(model, y, convert=np.array)[0]["smoothed"])
+
+
+@pytest.mark.parametrize("start", [1, [np.inf, 1, np.inf]])
+def test_a_ragged_batch_with_blanks_is_walked_in_a_few_calls(start, monkeypatch):
+    random = np.random.default_rng(0)
+    model = random_model(random, 3, 2).replace(initial_cov=start)
+    y = [with_blanks(random, random.normal(size=(steps, 2))) for steps in [*random.integers(60, size=300), 5, 3000]]
+    y += [random.normal(size=(4, 2)) for _ in range(100)]
+    calls, sized = [], batches.walk.sized
+    monkeypatch.setattr(batches.walk, "sized", lambda work: calls.append(work) or sized(work))
+    smoothed = model.smooth(y)
+    assert 1 < len(calls) < 12
+    for member in (300, 302, 401):
+        wanted, total = solve(model, y[member])
+        assert_close(smoothed[member], wanted["smoothed"])
+        assert smoothed.log_likelihood[member] == pytest.approx(total)
+    filtered = model.filter(y)
+    monkeypatch.setenv("SUMPROD_THREADS", "1")
+    assert all(map(np.array_equal, model.smooth(y).cov, smoothed.cov))
+    monkeypatch.setattr(batches, "_MOST_WALKED_WORK", 1)
+    for found, wanted in [(smoothed, model.smooth(y)), (filtered, model.filter(y))]:
+        for name in ("mean", "cov"):
+            assert np.allclose(np.concatenate(getattr(found, name)), np.concatenate(getattr(wanted, name)), 1e-9, 1e-9)
+        assert np.allclose(found.log_likelihood, wanted.log_likelihood, 1e-11)
 
 
 def test_a_moving_average_with_no_reading_noise():

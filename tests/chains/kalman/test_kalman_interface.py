@@ -110,6 +110,23 @@ def test_a_step_takes_its_own_matrices_and_several_sensors(random):
     assert np.array_equal(first.mean, varying.initial_mean)
 
 
+@pytest.mark.parametrize("reading", [[1, np.inf], [1, 2, 3], 1.0, ["a", 1], [1j, 1], [10**400, 1], [[1], [2, 3]]])
+def test_a_bad_reading_is_refused_one_at_a_time(reading, jit):
+    with pytest.raises(sp.EvidenceError, match="step 1 must be 2 finite"):
+        sp.StateSpace(**PLANE).start().predict().update(reading)
+
+
+def test_a_step_leaves_its_reading_and_its_start_alone(jit):
+    start, reading = sp.StateSpace(**PLANE).start(), np.array([2.0, np.nan])
+    for given in (reading, [2, None], pd.Series([2, pd.NA]), np.ma.array([2, 9], mask=[0, 1])):
+        assert start.update(given).mean.tolist() == [1, 0]
+    for blank in (None, np.nan, pd.NA):
+        assert start.update(blank).variance.tolist() == [1, 1]
+    assert (reading[0], start.mean.tolist()) == (2, [0, 0])
+    with pytest.raises(sp.QueryError, match="overflow"):
+        start.predict(transition=1e200 * np.eye(2))
+
+
 def assert_drawn_from(draws, mean, cov):
     draws, sd = draws.reshape(len(draws), -1), np.sqrt(cov.diagonal().clip(0)) + 1e-5
     assert (abs(draws.mean(axis=0) - mean) < 5 * sd / np.sqrt(len(draws))).all()
@@ -153,6 +170,8 @@ def test_an_impossible_reading_names_its_step(jit):
 def test_overflow_and_size_are_refused():
     with pytest.raises(sp.QueryError, match="overflow"):
         sp.StateSpace(**WALK | {"transition": 3}).forecast([1.0], 1000)
+    with pytest.raises(sp.QueryError, match="overflow"):
+        sp.StateSpace(**WALK | {"transition": 1e100}).smooth([1.0, None, None, None])
     with pytest.raises(sp.TooLargeError):
         sp.StateSpace(**WALK).forecast([1.0], 10**13)
     with pytest.raises(sp.TooLargeError):

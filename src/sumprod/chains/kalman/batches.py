@@ -1,16 +1,18 @@
-"""A batch of series through a model. Those with the same length and blanks share one passage."""
+"""A batch of series through a model. Those with the same length and blanks share their covariances."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.arrays import Flags, Floats, Ints
+from sumprod.algebra.arrays import Flags, Floats, Ints, starts_of
 from sumprod.chains.kalman.covariances import SMOOTH
 from sumprod.chains.kalman.matrices import System
-from sumprod.chains.kalman.means import LANES
-from sumprod.chains.kalman.passage import NO_ROWS, Passage, form_for
+from sumprod.chains.kalman.passage import NO_ROWS, Passage, Sizes, empty_trace, form_for, overflow, padded, sizes_of
+from sumprod.chains.kalman.rows import LANES
+from sumprod.chains.kalman.walk import NO_OVERFLOW, Groups, walk
 from sumprod.chains.passes import check_fits
 from sumprod.chains.readings import place_of
 from sumprod.errors import ImpossibleEvidenceError
@@ -18,6 +20,10 @@ from sumprod.runtime.threads import for_each
 
 # Nanoseconds of work that repay waking a thread.
 _LEAST_SHARED_WORK = 200_000
+# The most that one group of a walk may take.
+_MOST_WALKED_WORK = 4_000_000
+# The pieces into which a batch is cut, if it is neither small nor large.
+_PIECES = 8
 # A reading with no variance must match to this share of the size of the readings so far.
 MATCH = 1e-8
 
@@ -35,21 +41,37 @@ class Series(NamedTuple):
 
 class Swept(NamedTuple):
     means: Floats  # They lie as the readings do.
+    covs: Floats  # With no `visit`, those of the state. They lie as the groups' steps do.
     errors: Floats  # The innovations, taken in turn within a step, if they were asked for.
     log_likelihoods: Floats
-    groups: list[Ints]  # The series that share each passage.
-    found: list[Any]  # What `visit` gave for each.
+    groups: Groups
+    found: list[Any]  # What `visit` gave for each group.
 
 
-def _groups(seen: Flags, starts: Ints) -> list[Ints]:
-    count, length = len(starts) - 1, starts[-1] // max(len(starts) - 1, 1)
-    if count <= 1 or ((np.diff(starts) == length).all() and seen.all()):
-        return [np.arange(count)] if count else []
-    alike: dict[bytes, list[int]] = {}
-    bounds = starts.tolist()
-    for member in range(count):
-        alike.setdefault(seen[bounds[member] : bounds[member + 1]].tobytes(), []).append(member)
-    return [np.array(members) for members in alike.values()]
+def _groups(seen: Flags, starts: Ints) -> Groups:
+    count = len(starts) - 1
+    if count == 1 or (count and (np.diff(starts) == starts[1]).all() and seen.all()):
+        return Groups(np.zeros(count, np.int64), np.arange(count), np.array([0, count]), starts[:2].copy())
+    blanks, bounds = seen.tobytes(), itertools.pairwise((starts * seen.shape[1]).tolist())
+    numbers: dict[bytes, int] = {}
+    of_series = np.array([numbers.setdefault(blanks[start:end], len(numbers)) for start, end in bounds], np.int64)
+    members, member_starts = np.argsort(of_series, kind="stable"), starts_of(np.bincount(of_series))
+    return Groups(of_series, members, member_starts, starts_of(np.diff(starts)[members[member_starts[:-1]]]))
+
+
+def _pieces(groups: Groups, sizes: Sizes, rows: int) -> tuple[list[int], list[tuple[Ints, int, float]]]:
+    """The groups that repay a passage of their own. Then the rest, as walks: their groups, most steps, and work."""
+    count, steps = len(groups.step_starts) - 1, int(groups.step_starts[-1])
+    total = steps * sizes.step_work + rows * sizes.mean_work
+    if total < _LEAST_SHARED_WORK:
+        return [], [(np.arange(count), steps, total)]
+    lengths = np.diff(groups.step_starts)
+    work = lengths * (sizes.step_work + np.diff(groups.member_starts) * sizes.mean_work)
+    most = min(max(total / _PIECES, _LEAST_SHARED_WORK), _MOST_WALKED_WORK)
+    short = np.flatnonzero(work <= most)
+    parts = np.split(short, np.flatnonzero(np.diff(np.cumsum(work[short]) // most)) + 1)
+    walks = [(part, int(lengths[part].max()), work[part].sum()) for part in parts if len(part)]
+    return np.flatnonzero(work > most).tolist(), walks
 
 
 def _share(tasks: list[Callable[[], None]], work: float) -> None:
@@ -66,46 +88,59 @@ def sweep(
     purpose: int,
     visit: Callable[[Passage, Ints, Floats], Any] | None = None,
     needs_errors: bool = False,
+    keeps_states: bool = True,
 ) -> Swept:
-    """Run every series, and call `visit(passage, first rows, errors)` for each group.
+    """Run every series. For each group, call `visit(passage, first rows, errors)` or else find the covariances.
 
-    With no `visit`, only the log-likelihoods are found, and that of an impossible series is `-inf`.
+    Without `keeps_states`, only the log-likelihoods are found, and that of an impossible series is `-inf`.
     """
     values, states, seen = series.values, len(system.mean), series.values == series.values
-    groups, form, lengths = _groups(seen, series.starts), form_for(system, len(values)), np.diff(series.starts)
-    if visit:
-        distinct = sum(int(lengths[members[0]]) for members in groups)
-        check_fits((3 * len(values) + states * distinct, states), "The means and covariances")
-    means = np.empty((len(values), states)) if visit else NO_ROWS
+    groups, form = _groups(seen, series.starts), form_for(system, len(values))
+    sizes, count = sizes_of(form, states, values.shape[1], purpose), len(groups.step_starts) - 1
+    rows, distinct = len(values) * keeps_states, int(groups.step_starts[-1]) * keeps_states
+    check_fits((3 * rows + states * distinct, states), "The means and covariances")
+    means, covs = np.empty((rows, states)), np.empty((0 if visit else distinct, states, states))
     errors = np.zeros(values.shape) if needs_errors or system.is_exact else NO_ROWS
-    swept = Swept(means, errors, np.zeros(len(lengths)), groups, [None] * len(groups))
+    swept = Swept(means, covs, errors, np.zeros(len(groups.members)), groups, [None] * count)
+
+    def run_walk(chosen: Ints, longest: int, work: float) -> None:
+        given = padded(system.spread, sizes.padded), values, seen, series.pushes, series.starts
+        found = means, covs.reshape(len(covs), states * states), swept.log_likelihoods
+        steps = walk.sized(work)(form, system, *given, groups, chosen, empty_trace(longest, sizes), purpose, *found)
+        if steps != NO_OVERFLOW:
+            raise overflow(steps)
 
     def run_lanes(passage: Passage, members: Ints) -> None:
         starts = series.starts[members]
         swept.log_likelihoods[members], trails = passage.forward(values, series.pushes, starts, means, errors)
         if system.is_exact:
-            swept.log_likelihoods[members[impossible(passage, series, starts, errors, refuse=bool(visit))]] = -np.inf
+            swept.log_likelihoods[members[impossible(passage, series, starts, errors, refuse=keeps_states)]] = -np.inf
         if purpose == SMOOTH:
             passage.backward(trails, starts, means)
 
     def run_group(number: int) -> None:
-        members = groups[number]
+        members = groups.members[groups.member_starts[number] : groups.member_starts[number + 1]]
         start, end = series.starts[members[0] : members[0] + 2]
         passage = Passage(system, seen[start:end], purpose, form)
 
         def finish() -> None:
-            swept.found[number] = visit and visit(passage, series.starts[members], errors)
+            if visit:
+                swept.found[number] = visit(passage, series.starts[members], errors)
+            elif keeps_states:
+                passage.covariances(covs[groups.step_starts[number] : groups.step_starts[number + 1]])
 
         tasks: list[Callable[[], None]] = [
             functools.partial(run_lanes, passage, members[low : low + LANES]) for low in range(0, len(members), LANES)
         ]
-        _share(tasks if needs_errors else [finish, *tasks], passage.mean_work((end - start) * len(members)))
+        _share(tasks if needs_errors else [finish, *tasks], (end - start) * len(members) * sizes.mean_work)
         if needs_errors:
             finish()
 
-    tasks: list[Callable[[], None]] = [functools.partial(run_group, number) for number in range(len(groups))]
-    # Threads would only contend for the interpreter over groups that are each quick.
-    _share(tasks, 3 * len(values) * (states + 3) ** 3 / max(len(groups), 1))
+    long, walks = (range(count), []) if visit or system.is_exact else _pieces(groups, sizes, len(values))
+    tasks: list[Callable[[], None]] = [functools.partial(run_group, number) for number in long]
+    tasks += [functools.partial(run_walk, *each) for each in walks]
+    # Threads would only contend for the interpreter over passages that are each quick.
+    _share(tasks, 3 * len(values) * (states + 3) ** 3 / max(len(tasks), 1))
     return swept
 
 

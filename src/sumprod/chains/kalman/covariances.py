@@ -11,15 +11,15 @@ and subtracts nothing, so singular noise needs no special care.
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from sumprod.algebra.arrays import Flags, Floats, Ints
 from sumprod.chains.kalman.factored import absorb, any_flat, decompose, expand, observe, repeats
-from sumprod.chains.kalman.rows import Form, add_row, at, clear, copy, known
-from sumprod.runtime import allocating_kernel, helper, inline, kernel, wide
+from sumprod.chains.kalman.rows import Form, add_row, at, clear, copy, known, zeroed
+from sumprod.runtime import helper, inline, kernel, wide
 
 # What a pass is for: the state after each reading, before it, or given all readings.
 FILTER, PREDICT, SMOOTH = 0, 1, 2
+# A sum that cancels to this share of its terms is zero, where flat sources or exact readings make ranks matter.
+CANCELLATION = 1e-11
 _LOG_TWO_PI = math.log(2 * math.pi)
 
 
@@ -86,7 +86,23 @@ def _keep(
     form.move(form, kept_weights, wide(0), weights, wide(0), size)
 
 
-@allocating_kernel
+@helper
+def _unpack(spread: Floats, table: Floats, stride: int, weights: Floats, identity: Floats) -> None:
+    size = len(weights)
+    for row in range(size):
+        copy(table, stride * row, spread[row], wide(0), size)
+        weights[row], identity[row * size + row] = spread[size, row], 1.0
+
+
+@helper
+def _pack(spread: Floats, table: Floats, stride: int, weights: Floats) -> None:
+    size = len(weights)
+    for row in range(size):
+        copy(spread[row], wide(0), table, stride * row, size)
+        spread[size, row] = weights[row]
+
+
+@helper
 def filter_covariances(
     form: Form,
     transitions: Floats,
@@ -97,31 +113,32 @@ def filter_covariances(
     first: int,
     spread: Floats,
     trace: Trace,
+    first_slot: int,
     purpose: int,
     tolerance: float,
     stops_when_proper: bool,
+    space: Floats,
 ) -> tuple[int, int, float]:
     """Filter from step `first`, for as many steps as the trace holds. Step zero has no transition before it.
 
     `spread` is the state's loadings with its weights as a last row, and is brought up to date. The result is the number
-    of steps, the number of slots, and the part of the log-likelihood that does not depend on the readings' values.
+    of steps, the first unused slot, and the part of the log-likelihood that does not depend on the readings' values.
     """
     size = known(form, spread.shape[1])
     readings, states = observations.shape[1:]
     width, zero, one = 2 * size if purpose == SMOOTH else size, wide(0), wide(1)
-    # Separate arrays, so that the compiler can tell that they do not overlap.
-    table, rows, noise = np.zeros(2 * size * size), np.zeros(2 * size * size), np.zeros(2 * size * size)
-    weights, row_weights, noise_weights = np.zeros(size), np.zeros(size), np.zeros(size)
-    turned, before, column, gain = np.zeros(size * size), np.zeros(size * size), np.zeros(4 * size), np.zeros(2 * size)
-    mixing, directions, reading_noise = np.zeros(readings**2), np.zeros(readings * size), np.zeros(readings)
-    weights_before, identity = np.zeros(size), np.zeros(size * size)
-    for row in range(size):
-        copy(table, 2 * size * row, spread[row], zero, size)
-        identity[row * size + row] = 1.0
-    copy(weights, zero, spread[size], zero, size)
+    square = size * size
+    table, rows, noise = space[0, : 2 * square], space[1, : 2 * square], space[2, : 2 * square]
+    weights, row_weights, noise_weights = space[3, :size], space[4, :size], space[5, :size]
+    turned, before, identity, weights_before = space[6, :square], space[7, :square], space[8, :square], space[9, :size]
+    column, gain, mixing = space[10, : 4 * size], space[11, : 2 * size], space[12, : readings * readings]
+    directions, reading_noise = space[13, : readings * size], space[14, :readings]
+    for array in (table, rows, noise, row_weights, noise_weights, turned, identity, column, gain, mixing, directions):
+        zeroed(array)
+    _unpack(spread, table, 2 * size, weights, identity)
     moves_vary = len(transitions) > 1 or len(process_covs) > 1
     readings_vary = len(observations) > 1 or len(observation_covs) > 1
-    slot, steps, is_steady, constant, total = -1, 0, False, 0.0, 0.0
+    slot, steps, is_steady, constant, total = first_slot - 1, 0, False, 0.0, 0.0
     while steps < len(trace.slots):
         step = first + steps
         is_new = steps == 0 or readings_vary
@@ -172,27 +189,25 @@ def filter_covariances(
         steps += 1
         if stops_when_proper and not any_flat(weights):
             break
-    for row in range(size):
-        copy(spread[row], zero, table, 2 * size * row, size)
-    copy(spread[size], zero, weights, zero, size)
+    _pack(spread, table, 2 * size, weights)
     return steps, slot + 1, total
 
 
-@allocating_kernel
-def smooth_covariances(form: Form, trace: Trace, states: int, spread: Floats, covs: Floats, tolerance: float) -> None:
+@helper
+def smooth_covariances(
+    form: Form, trace: Trace, states: int, spread: Floats, covs: Floats, tolerance: float, space: Floats
+) -> None:
     """Go back over a trace, and fill a flat row of `covs` for each step.
 
     `spread` is that of the last step's sources given all readings, and becomes that of the sources before the first.
     """
     size, zero = known(form, spread.shape[1]), wide(0)
-    table, before, rows = np.zeros(size * size), np.zeros(size * size), np.zeros(2 * size * size)
-    weights, weights_before, row_weights = np.zeros(size), np.zeros(size), np.zeros(2 * size)
-    loadings, spare, square = np.zeros(size * size), np.zeros(size * size), np.zeros(size * size)
-    column, identity = np.zeros(5 * size), np.zeros(size * size)
-    for row in range(size):
-        copy(table, size * row, spread[row], zero, size)
-        identity[row * size + row] = 1.0
-    copy(weights, zero, spread[size], zero, size)
+    cells = size * size
+    table, before, rows, identity = space[0, :cells], space[1, :cells], space[2, : 2 * cells], space[3, :cells]
+    weights, weights_before, row_weights = space[4, :size], space[5, :size], space[6, : 2 * size]
+    loadings, spare, square, column = space[7, :cells], space[8, :cells], space[9, :cells], space[10, : 5 * size]
+    zeroed(identity)
+    _unpack(spread, table, wide(size), weights, identity)
     is_steady = False
     for step in range(len(trace.slots) - 1, -1, -1):
         slot = trace.slots[step]
@@ -211,18 +226,20 @@ def smooth_covariances(form: Form, trace: Trace, states: int, spread: Floats, co
         clear(weights, zero, size)
         absorb(form, table, weights, rows, row_weights, column, 2 * size, size, states, size, tolerance)
         is_steady = repeats(table, size, weights, before, weights_before, size)
-    for row in range(size):
-        copy(spread[row], zero, table, size * row, size)
-    copy(spread[size], zero, weights, zero, size)
+    _pack(spread, table, wide(size), weights)
 
 
-@allocating_kernel
-def expand_each(form: Form, loadings: Floats, weights: Floats, shown: int, covs: Floats) -> None:
-    """Write out the covariance of each flat row of square loadings."""
-    size = known(form, weights.shape[1])
-    spare, square = np.zeros(size * size), np.zeros(size * size)
-    for slot in range(len(covs)):
-        expand(form, covs[slot], shown, loadings[slot], weights[slot], spare, square, size)
+@helper
+def expand_each(
+    form: Form, loadings: Floats, weights: Floats, slots: Ints, shown: int, covs: Floats, space: Floats
+) -> None:
+    """Write out a flat row of `covs` for each of `slots`, from that slot's flat row of square loadings."""
+    size, zero = known(form, weights.shape[1]), wide(0)
+    for step, slot in enumerate(slots):
+        if step and slot == slots[step - 1]:
+            copy(covs[step], zero, covs[step - 1], zero, shown * shown)
+        else:
+            expand(form, covs[step], shown, loadings[slot], weights[slot], space[0], space[1], size)
 
 
 @kernel

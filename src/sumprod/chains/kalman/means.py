@@ -1,15 +1,10 @@
 """The mean recursions. Series that share a trace run side by side, one a lane."""
 
-import numpy as np
-
 from sumprod.algebra.arrays import Flags, Floats, Ints
 from sumprod.chains.kalman.covariances import FILTER, PREDICT, SMOOTH, Trace, of_step
-from sumprod.chains.kalman.rows import VECTOR, Form, at, copy, known
-from sumprod.runtime import allocating_kernel, inline, wide
+from sumprod.chains.kalman.rows import LANES, VECTOR, Form, at, copy, known, zeroed
+from sumprod.runtime import helper, inline, wide
 from sumprod.runtime.vectors import Vector, load, spread, store
-
-# The length of a row of lanes. It is no power of two, so that rows do not compete for places in the cache.
-LANES = 72
 
 
 @inline
@@ -44,7 +39,7 @@ def _scatter(form: Form, means: Floats, starts: Ints, step: int, source: Floats,
                 target[at(row)] = source[at(row * LANES + lane)]
 
 
-@allocating_kernel
+@helper
 def filter_means(
     form: Form,
     transitions: Floats,
@@ -60,6 +55,7 @@ def filter_means(
     trail: Floats,
     errors: Floats,
     squares: Floats,
+    space: Floats,
 ) -> None:
     """Filter the series that begin at the rows `starts` of `values`, from step `first`.
 
@@ -69,9 +65,11 @@ def filter_means(
     """
     size = known(form, trace.weights.shape[1])
     (states, lanes), readings, zero = carried.shape, values.shape[1], wide(0)
-    mean, offsets, before = np.zeros(size * LANES), np.zeros(size * LANES), np.zeros(size * VECTOR)
-    unmixed, transition = np.zeros(readings * LANES), np.zeros(size * size)
-    latest, sums = np.zeros(LANES), np.zeros(LANES)
+    mean, offsets, before = space[0, : size * LANES], space[1, : size * LANES], space[2, : size * VECTOR]
+    unmixed, transition = space[3, : readings * LANES], space[4, : size * size]
+    latest, sums = space[5, :LANES], space[6, :LANES]
+    for array in (mean, offsets, unmixed, transition, sums):
+        zeroed(array)
     # Lanes past the last series hold zeros throughout.
     vectors = (lanes + VECTOR - 1) // VECTOR
     for row in range(states):
@@ -129,16 +127,16 @@ def filter_means(
         squares[lane] += sums[lane]
 
 
-@allocating_kernel
+@helper
 def smooth_means(
-    form: Form, first: int, trace: Trace, trail: Floats, starts: Ints, carried: Floats, means: Floats
+    form: Form, first: int, trace: Trace, trail: Floats, starts: Ints, carried: Floats, means: Floats, space: Floats
 ) -> None:
     """Go back over a trail. `carried` (size, lanes) is the sources' mean given all readings.
 
     mean = filtered mean + sources @ loadings;  sources before = offsets + sources @ links
     """
     size, lanes, zero = known(form, len(carried)), len(starts), wide(0)
-    mean, sources, earlier = np.zeros(size * LANES), np.zeros(size * LANES), np.zeros(size * LANES)
+    mean, sources, earlier = space[0], space[1], space[2]
     for row in range(size):
         copy(sources, row * LANES, carried[row], zero, lanes)
     for done in range(len(trace.slots) - 1, -1, -1):

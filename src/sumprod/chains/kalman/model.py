@@ -10,7 +10,7 @@ from sumprod.chains.kalman import queries
 from sumprod.chains.kalman.batches import Series, sweep
 from sumprod.chains.kalman.covariances import FILTER, SMOOTH
 from sumprod.chains.kalman.matrices import System, applied, covariance, initial_covariance, matrix, numbers, stacked
-from sumprod.chains.kalman.online import Tracker
+from sumprod.chains.kalman.online import Tracker, first_state
 from sumprod.chains.kalman.passage import NO_ROWS
 from sumprod.chains.kalman.results import FILTERED
 from sumprod.chains.passes import check_fits
@@ -144,7 +144,7 @@ class StateSpace:
     def log_likelihood(self, readings: Any, *, controls: Any = None) -> Any:
         """The log density of a series, or of each in a batch. It is `-inf` for one that the model rules out."""
         series = self._series(readings, controls)
-        totals = sweep(self._system, series, FILTER).log_likelihoods
+        totals = sweep(self._system, series, FILTER, keeps_states=False).log_likelihoods
         return reported(totals if series.batched else totals.reshape(()), FILTERED)
 
     def predict(self, readings: Any, *, controls: Any = None) -> Any:
@@ -186,7 +186,7 @@ class StateSpace:
 
     def start(self) -> Tracker:
         """The state before the first reading, from which to `update` and `predict` one step at a time."""
-        return Tracker(self, self._system.mean, self._system.spread, 0, 0.0)
+        return Tracker(self, first_state(self._system), 0, 0.0)
 
     def to_factor_graph(self, readings: Any, *, controls: Any = None) -> "GaussianGraph":
         """The same model and one series as a `GaussianGraph` over `state[0]`, `state[1]`, and so on.

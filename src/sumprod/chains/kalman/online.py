@@ -9,24 +9,25 @@ from numpy.typing import ArrayLike
 
 from sumprod.algebra.arrays import Floats
 from sumprod.chains.kalman.batches import MATCH, mismatch
-from sumprod.chains.kalman.covariances import FILTER, filter_covariances
-from sumprod.chains.kalman.matrices import covariance, matrix, numbers
-from sumprod.chains.kalman.means import filter_means
-from sumprod.chains.kalman.passage import CANCELLATION, NO_ROWS, empty_trace, expanded, overflow, padded
+from sumprod.chains.kalman.matrices import System, covariance, matrix, numbers
+from sumprod.chains.kalman.passage import NO_ROWS, expanded, overflow, padded
 from sumprod.chains.kalman.queries import reading_covariances
 from sumprod.chains.kalman.results import FILTERED
-from sumprod.chains.kalman.rows import form_of
-from sumprod.chains.readings import numeric_sequences
+from sumprod.chains.kalman.walk import advance
 from sumprod.chains.results import Online
 from sumprod.errors import EvidenceError, ModelError
 from sumprod.model.continuous import Gaussian, sealed
-from sumprod.model.holders import as_array, is_blank
+from sumprod.model.holders import as_reals, is_blank
 from sumprod.model.results import Report
 
 if TYPE_CHECKING:
     from sumprod.chains.kalman.model import StateSpace
 
-_FIRST_ROW = np.zeros(1, np.int64)
+
+def first_state(system: System) -> Floats:
+    """The state as `advance` takes it: a spread of even size, and then a row of means."""
+    states = len(system.mean)
+    return np.vstack([padded(system.spread, states + states % 2), np.pad(system.mean, (0, states % 2))])
 
 
 class Tracker(Online):
@@ -43,11 +44,10 @@ class Tracker(Online):
     (1, [5.5], [1.5])
     """
 
-    __slots__ = ("_mean", "_model", "_spread")
+    __slots__ = ("_model", "_state")
 
-    def __init__(self, model: "StateSpace", mean: Floats, spread: Floats, step: int, log_likelihood: float) -> None:
-        self._model, self._mean, self._step, self._log_likelihood = model, mean, step, log_likelihood
-        self._spread = padded(spread, len(spread)) if spread.shape[1] % 2 else spread
+    def __init__(self, model: "StateSpace", state: Floats, step: int, log_likelihood: float) -> None:
+        self._model, self._state, self._step, self._log_likelihood = model, state, step, log_likelihood
 
     def update(
         self,
@@ -59,10 +59,19 @@ class Tracker(Online):
     ) -> "Tracker":
         """Take a reading, which may be blank in whole or part. Matrices that are given serve for it alone."""
         observations, noise, is_exact = self._sensor(observation, observation_cov)
-        values, shift = self._values(reading, len(noise[0])), self._effect("feedthrough", controls, len(noise[0]))
-        system = self._model._system
-        stacks = system.transitions[:1], system.process_covs[:1], observations, noise
-        return self._advance(stacks, values if shift is None else values - shift, NO_ROWS, is_exact)
+        values, state = self._values(reading, noise.shape[1]), self._state.copy()
+        if controls is not None or self._model.feedthrough is not None:
+            shift = self._effect("feedthrough", controls, noise.shape[1])
+            values = values - shift if len(shift) else values
+        errors = values.copy()
+        density = advance.sized(state.size * len(state))(state, observations, noise, errors, False, is_exact)
+        if math.isnan(density):
+            raise self._malformed(reading, noise.shape[1]) if np.isinf(values).any() else overflow(self._step + 1)
+        if is_exact and errors.any():
+            scale = max(np.nanmax(np.abs(values)), (np.abs(observations[0]) @ np.abs(self._mean)).max())
+            for entry in np.flatnonzero(np.abs(errors[0]) > MATCH * scale):
+                raise mismatch(f"step {self._step:,}", int(entry), errors[0])
+        return Tracker(self._model, state, self._step, self._log_likelihood + float(density))
 
     def predict(
         self,
@@ -72,17 +81,21 @@ class Tracker(Online):
         controls: ArrayLike | None = None,
     ) -> "Tracker":
         """Move to the next step. Matrices that are given serve for this move alone."""
-        states, system = len(self._mean), self._model._system
-        moves = self._own("transition", system.transitions) if transition is None else None
-        noise = self._own("process_cov", system.process_covs) if process_cov is None else None
-        stacks = (
-            _one("transition", matrix("transition", transition, states, states)) if moves is None else moves,
-            _one("process_cov", covariance("process_cov", process_cov, states)[0]) if noise is None else noise,
-            np.zeros((1, 0, states)),
-            np.zeros((1, 0, 0)),
-        )
-        push = self._effect("control", controls, states)
-        return self._advance(stacks, np.empty((2, 0)), NO_ROWS if push is None else push, system.is_exact)
+        system, state, push = self._model._system, self._state.copy(), NO_ROWS
+        states = len(system.mean)
+        if transition is None:
+            moves = self._own("transition", system.transitions)
+        else:
+            moves = _one("transition", matrix("transition", transition, states, states))
+        if process_cov is None:
+            noise = self._own("process_cov", system.process_covs)
+        else:
+            noise = _one("process_cov", covariance("process_cov", process_cov, states)[0])
+        if controls is not None or self._model.control is not None:
+            push = self._effect("control", controls, states)
+        if math.isnan(advance.sized(state.size * len(state))(state, moves, noise, push, True, system.is_exact)):
+            raise overflow(self._step + 2)
+        return Tracker(self._model, state, self._step + 1, self._log_likelihood)
 
     def expected(
         self,
@@ -94,8 +107,8 @@ class Tracker(Online):
         """The distribution of a reading at this step. A reading less its mean is the innovation."""
         observations, noise, _ = self._sensor(observation, observation_cov)
         shift = self._effect("feedthrough", controls, len(noise[0]))
-        cov = reading_covariances(self._spread[:-1], self._spread[-1:], observations, noise)[0]
-        return Gaussian(observations[0] @ self._mean + (0 if shift is None else shift[0]), cov=cov, report=FILTERED)
+        cov = reading_covariances(self._state[:-2], self._state[-2:-1], observations, noise)[0]
+        return Gaussian(observations[0] @ self._mean + (shift[0] if len(shift) else 0), cov=cov, report=FILTERED)
 
     @property
     def report(self) -> Report:
@@ -107,7 +120,7 @@ class Tracker(Online):
 
     @property
     def cov(self) -> Floats:
-        return sealed(expanded(form_of(0), self._spread[:-1].reshape(1, -1), self._spread[-1:], len(self._mean))[0])
+        return sealed(expanded(self._state[:-2].reshape(1, -1), self._state[-2:-1], len(self._mean))[0])
 
     @property
     def variance(self) -> Floats:
@@ -120,6 +133,10 @@ class Tracker(Online):
     def interval(self, probability: float = 0.95) -> tuple[Any, Any]:
         """The lower and upper ends of the central interval that holds each state with this probability."""
         return Gaussian(self._mean, cov=self.cov, report=FILTERED).interval(probability)
+
+    @property
+    def _mean(self) -> Floats:
+        return self._state[-1, : len(self._model._system.mean)]
 
     def _own(self, name: str, stack: Floats) -> Floats:
         """The model's matrix for this step, as a stack of one."""
@@ -143,23 +160,29 @@ class Tracker(Online):
         return observations, self._own("observation_cov", system.observation_covs), system.is_exact
 
     def _values(self, reading: Any, readings: int) -> Floats:
+        try:
+            is_plain = isinstance(reading, float) or reading is None
+            values = np.array(reading, float, ndmin=2) if is_plain else as_reals(reading).reshape(1, -1)
+        except (TypeError, ValueError, OverflowError):
+            raise self._malformed(reading, readings) from None
+        if values.size == readings:
+            return values
         if is_blank(reading):
             return np.full((1, readings), np.nan)
-        try:
-            values = numeric_sequences(as_array(reading).reshape(1, -1), readings).values
-        except EvidenceError:
-            raise EvidenceError(
-                f"The reading at step {self._step:,} must be {readings:,} finite or blank numbers, not {reading!r:.80}."
-            ) from None
-        return values.copy()
+        raise self._malformed(reading, readings)
 
-    def _effect(self, name: str, controls: ArrayLike | None, rows: int) -> Floats | None:
-        """What the controls add through one of the model's matrices, as a row."""
+    def _malformed(self, reading: Any, readings: int) -> EvidenceError:
+        return EvidenceError(
+            f"The reading at step {self._step:,} must be {readings:,} finite or blank numbers, not {reading!r:.80}."
+        )
+
+    def _effect(self, name: str, controls: ArrayLike | None, rows: int) -> Floats:
+        """What the controls add through one of the model's matrices, as a row, or no rows if it has no such matrix."""
         effect = getattr(self._model, name)
         if effect is not None or controls is not None:
             self._model._takes(controls)
         if effect is None:
-            return None
+            return NO_ROWS
         effect, inputs = (
             effect if effect.ndim == 2 else self._own(name, effect)[0],
             numbers("controls", controls).ravel(),
@@ -169,43 +192,6 @@ class Tracker(Online):
         if len(inputs) != effect.shape[1] or not np.isfinite(inputs).all():
             raise EvidenceError(f"controls must be {effect.shape[1]:,} finite numbers, not {controls!r:.80}.")
         return (effect @ inputs)[None]
-
-    def _advance(
-        self, stacks: tuple[Floats, Floats, Floats, Floats], values: Floats, pushes: Floats, is_exact: bool
-    ) -> "Tracker":
-        """Run the last step of a series of one step, which has no move, or of two."""
-        form, spread, first, seen = form_of(0), self._spread.copy(), len(values) - 1, values == values
-        trace, work = empty_trace(1, spread.shape[1], values.shape[1], FILTER), len(spread) ** 3
-        tolerance = CANCELLATION if is_exact or spread[-1, : len(self._mean)].min() <= 0 else 0.0
-        *_, constant = filter_covariances.sized(work)(
-            form, *stacks, seen, first, spread, trace, FILTER, tolerance, False
-        )
-        mean, errors, squares = self._mean.reshape(-1, 1).copy(), np.zeros(values.shape), np.zeros(1)
-        filter_means.sized(work)(
-            form,
-            stacks[0],
-            seen,
-            first,
-            trace,
-            values,
-            pushes,
-            _FIRST_ROW,
-            mean,
-            FILTER,
-            NO_ROWS,
-            NO_ROWS,
-            errors,
-            squares,
-        )
-        if not math.isfinite(constant + spread[-1].max() + mean.sum()):
-            raise overflow(self._step + first + 1)
-        if is_exact and seen.any():
-            scale = max(np.nanmax(np.abs(values)), (np.abs(stacks[2][0]) @ np.abs(self._mean)).max())
-            wrong = (trace.variances[0] == 0) & (np.abs(errors[0]) > MATCH * scale)
-            if wrong.any():
-                raise mismatch(f"step {self._step:,}", int(wrong.argmax()), errors[0])
-        total = self._log_likelihood + float(constant - squares[0] / 2)
-        return Tracker(self._model, mean.ravel(), spread, self._step + first, total)
 
     def _grid(self) -> tuple[str, Sequence[str], Iterable[Sequence[object]]]:
         return self._heading(), ["state", "mean", "sd"], zip(range(len(self._mean)), self.mean, self.sd, strict=True)

@@ -1,6 +1,6 @@
 """The free entries of a model, as coordinates in which to climb."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,12 +74,11 @@ def cholesky(cov: Floats) -> Floats:
     return loadings[0].T * np.sqrt(weights[0])
 
 
-def slopes(found: Scores, series: Series) -> dict[str, Slope]:
-    """The gradient with respect to each array's entries, as if the array were constant in time."""
+def slopes(found: Scores, series: Series, names: Iterable[str]) -> dict[str, Slope]:
+    """The gradient with respect to each named array's entries, as if the array were constant in time."""
     moments, firsts = found.moments, series.starts[:-1][np.diff(series.starts) > 0]
     first_pulls, pulls = found.pulls[firsts], found.pulls.copy()
     pulls[firsts] = 0
-    seen = ~np.isnan(series.values).all(axis=1)
 
     def reach(cov: Floats) -> Floats:
         information = cov.diagonal()
@@ -92,27 +91,32 @@ def slopes(found: Scores, series: Series) -> dict[str, Slope]:
     def spread(weights: Floats, cov: Floats) -> Slope:
         return Slope((weights.T @ weights - cov) / 2, reach(cov))
 
-    each = {
-        "transition": linear(pulls[1:], found.means[:-1], moments.pull_state, moments.pull),
-        "process_cov": spread(pulls, moments.pull),
-        "observation": linear(found.scores[seen], found.means[seen], moments.score_state, moments.score),
-        "observation_cov": spread(found.scores, moments.score),
-        "initial_mean": Slope(first_pulls.sum(axis=0), reach(moments.first_pull)[:, 0]),
-        "initial_cov": spread(first_pulls, moments.first_pull),
+    def of_observation() -> Slope:
+        seen = ~np.isnan(series.values).all(axis=1)
+        return linear(found.scores[seen], found.means[seen], moments.score_state, moments.score)
+
+    # With no controls, as for the readings that determine diffuse states, their matrices have no effect.
+    inputs = series.inputs if len(series.inputs) else np.zeros((len(pulls), 1))
+    each: dict[str, Callable[[], Slope]] = {
+        "transition": lambda: linear(pulls[1:], found.means[:-1], moments.pull_state, moments.pull),
+        "process_cov": lambda: spread(pulls, moments.pull),
+        "control": lambda: linear(pulls[1:], inputs[:-1], 0.0, moments.pull),
+        "observation": of_observation,
+        "observation_cov": lambda: spread(found.scores, moments.score),
+        "feedthrough": lambda: linear(found.scores, inputs, 0.0, moments.score),
+        "initial_mean": lambda: Slope(first_pulls.sum(axis=0), reach(moments.first_pull)[:, 0]),
+        "initial_cov": lambda: spread(first_pulls, moments.first_pull),
     }
-    if len(series.inputs):
-        each["control"] = linear(pulls[1:], series.inputs[:-1], 0.0, moments.pull)
-        each["feedthrough"] = linear(found.scores, series.inputs, 0.0, moments.score)
-    return each
+    return {name: each[name]() for name in names}
 
 
-def conditional(model: StateSpace, series: Series) -> tuple[float, dict[str, Slope]]:
+def conditional(model: StateSpace, series: Series, names: Iterable[str]) -> tuple[float, dict[str, Slope]]:
     """The log density of the other readings given those that determine the diffuse states, and its slopes.
 
     The diffuse likelihood itself grows without bound as the model reads a diffuse state ever more faintly.
     """
     found = score(model._system, series)
-    total, each = found.log_likelihood, slopes(found, series)
+    total, each = found.log_likelihood, slopes(found, series, names)
     rows = np.flatnonzero(found.spent.any(axis=1))
     if len(rows):
         members, lengths = np.searchsorted(series.starts, rows, "right") - 1, np.zeros(len(series.starts) - 1, np.int64)
@@ -122,7 +126,7 @@ def conditional(model: StateSpace, series: Series) -> tuple[float, dict[str, Slo
         heads = Series(values, starts_of(lengths), True, NO_ROWS, NO_ROWS, NO_ROWS)
         given = score(model._system, heads)
         total -= given.log_likelihood
-        for name, slope in slopes(given, heads).items():
+        for name, slope in slopes(given, heads, names).items():
             each[name] = Slope(each[name].gradient - slope.gradient, each[name].reach)
     return total, each
 

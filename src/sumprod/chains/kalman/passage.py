@@ -1,5 +1,6 @@
 """One pattern of blanks, taken through a model: its covariances once, and then the means of any series that has it."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -7,17 +8,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.arrays import Flags, Floats, Ints
-from sumprod.chains.kalman.covariances import FILTER, SMOOTH, Trace, expand_each, filter_covariances, smooth_covariances
+from sumprod.algebra.arrays import Flags, Floats, Ints, aligned_empty
+from sumprod.chains.kalman.covariances import (
+    CANCELLATION,
+    FILTER,
+    SMOOTH,
+    Trace,
+    expand_each,
+    filter_covariances,
+    smooth_covariances,
+)
 from sumprod.chains.kalman.matrices import System
 from sumprod.chains.kalman.means import filter_means, smooth_means
 from sumprod.chains.kalman.relay import RUN_UP, relay
-from sumprod.chains.kalman.rows import LARGEST_UNROLLED, VECTOR, Form, form_of
+from sumprod.chains.kalman.rows import GENERAL, LARGEST_UNROLLED, VECTOR, Form, form_of, space_for
 from sumprod.errors import QueryError
+from sumprod.runtime import kernel
 from sumprod.runtime.memory import usable_memory
 
-# A sum that cancels to this share of its terms is zero, where flat sources or exact readings make ranks matter.
-CANCELLATION = 1e-11
 NO_ROWS = np.empty((0, 0))
 
 # The numbers in one block's trace. That bounds each kernel call, and is enough for NumPy to ask for large pages.
@@ -27,6 +35,9 @@ _MOST_KEPT = 10**9
 _MOST_RELAYED = 16
 # Shorter jobs do not repay compiling for their size.
 _LEAST_UNROLLED_STEPS = 256
+
+_filter_covariances, _smooth_covariances = kernel(filter_covariances), kernel(smooth_covariances)
+_filter_means, _smooth_means, _expand_each = kernel(filter_means), kernel(smooth_means), kernel(expand_each)
 
 
 class Block(NamedTuple):
@@ -46,6 +57,25 @@ def form_for(system: System, steps: int) -> Form:
     return form_of(size if size <= LARGEST_UNROLLED and steps >= _LEAST_UNROLLED_STEPS and not system.is_exact else 0)
 
 
+class Sizes(NamedTuple):
+    """The room and the time that one step takes."""
+
+    padded: int  # The states, with any that are added to fill vectors.
+    bounds: tuple[int, ...]  # Where each array of a trace begins, among the numbers of one slot, and then their count.
+    step_work: float  # Nanoseconds for the covariances, roughly.
+    mean_work: float  # The same for one series' means.
+
+
+@functools.cache
+def sizes_of(form: Form, states: int, readings: int, purpose: int) -> Sizes:
+    size = form.size or states + states % 2
+    linked = size * (purpose == SMOOTH)
+    widths = [size * size, size, linked * size, linked * size, linked]
+    widths += [readings * readings, readings * size, 2 * readings * size, readings]
+    bounds = tuple(itertools.accumulate(widths, initial=0))
+    return Sizes(size, bounds, 100 + bounds[-1] * size // 3, size * (size + readings) / 2)
+
+
 def padded(spread: Floats, size: int) -> Floats:
     """A copy of a spread, with states added that are always zero."""
     wider, states = np.zeros((size + 1, size)), spread.shape[1]
@@ -53,24 +83,18 @@ def padded(spread: Floats, size: int) -> Floats:
     return wider
 
 
-def empty_trace(steps: int, size: int, readings: int, purpose: int) -> Trace:
+def empty_trace(steps: int, sizes: Sizes) -> Trace:
     """Room for a trace, in one piece."""
-    ends = list(itertools.accumulate(_widths(size, readings, purpose), initial=0))
-    space = np.empty(steps * ends[-1])
-    parts = [space[steps * start : steps * end].reshape(steps, end - start) for start, end in itertools.pairwise(ends)]
+    whole, ends = np.empty(steps * sizes.bounds[-1]), itertools.pairwise(sizes.bounds)
+    parts = [whole[steps * start : steps * end].reshape(steps, end - start) for start, end in ends]
     return Trace(np.empty(steps, np.int64), *parts)
 
 
-def _widths(size: int, readings: int, purpose: int) -> list[int]:
-    linked = size * (purpose == SMOOTH)
-    state = [size * size, size, linked * size, linked * size, linked]
-    return [*state, readings * readings, readings * size, 2 * readings * size, readings]
-
-
-def expanded(form: Form, loadings: Floats, weights: Floats, shown: int) -> Floats:
+def expanded(loadings: Floats, weights: Floats, shown: int) -> Floats:
     """The covariances of the first `shown` quantities, from a flat row of loadings for each."""
-    covs = np.empty((len(weights), shown * shown))
-    expand_each.sized(len(weights) * weights.shape[1] ** 3)(form, loadings, weights, shown, covs)
+    count, size = weights.shape
+    covs, space = np.empty((count, shown * shown)), np.empty((2, size * size))
+    _expand_each.sized(count * size**3)(GENERAL, loadings, weights, np.arange(count), shown, covs, space)
     return covs.reshape(-1, shown, shown)
 
 
@@ -95,12 +119,10 @@ class Passage:
     def __init__(self, system: System, seen: Flags, purpose: int, form: Form) -> None:
         self.system, self.seen, self.purpose, self.form = system, seen, purpose, form
         self.states = len(system.mean)
-        self.size = form.size or self.states + self.states % 2
+        self.sizes = sizes_of(form, self.states, seen.shape[1], purpose)
+        self.size, self._cells = self.sizes.padded, self.sizes.bounds[-1]
         self.spread, self.constant = padded(system.spread, self.size), 0.0
         self.blocks: list[Block] = []
-        self._cells = sum(_widths(self.size, seen.shape[1], purpose))
-        # A step's cost in nanoseconds, roughly.
-        self.step_work = 100 + self._cells * self.size // 3
         self._room = min(_MOST_KEPT, usable_memory() // 8)
         longest = max(1, _BLOCK_CELLS // self._cells)
         self._is_relayed = min(len(seen) // 2, longest) >= 4 * RUN_UP and self._never_settles()
@@ -122,7 +144,7 @@ class Passage:
 
     def _extend(self, firsts: range, is_flat: bool) -> None:
         """Add the blocks that begin at these steps. One with flat sources ends when they do."""
-        form, tolerance = form_of(0) if is_flat else self.form, CANCELLATION * (is_flat or self.system.is_exact)
+        form, tolerance = GENERAL if is_flat else self.form, CANCELLATION * (is_flat or self.system.is_exact)
 
         def run_up(number: int, spread: Floats) -> None:
             self._trace(Block(firsts[number] - RUN_UP, RUN_UP, spread, form, tolerance), spread, FILTER)
@@ -141,22 +163,28 @@ class Passage:
     def _trace(
         self, block: Block, spread: Floats, purpose: int, stops_when_proper: bool = False
     ) -> tuple[Trace, float]:
-        trace = empty_trace(block.steps, self.size, self.seen.shape[1], purpose)
-        steps, slots, constant = filter_covariances.sized(block.steps * self.step_work)(
+        trace = empty_trace(block.steps, sizes_of(self.form, self.states, self.seen.shape[1], purpose))
+        steps, slots, constant = _filter_covariances.sized(block.steps * self.sizes.step_work)(
             block.form,
             *self.system[:4],
             self.seen,
             block.first,
             spread,
             trace,
+            0,
             purpose,
             block.tolerance,
             stops_when_proper,
+            self._space(),
         )
         if slots < block.steps:
             used = [part[:slots].copy() if 2 * slots < block.steps else part[:slots] for part in trace[1:]]
             trace = Trace(trace.slots[:steps], *used)
         return trace, constant
+
+    def _space(self) -> Floats:
+        shape = space_for(self.size, self.seen.shape[1])
+        return aligned_empty(math.prod(shape)).reshape(shape)
 
     def _trace_of(self, block: Block) -> Trace:
         return block.kept or self._trace(block, block.spread.copy(), self.purpose)[0]
@@ -165,19 +193,20 @@ class Passage:
         for block in reversed(self.blocks) if backwards else self.blocks:
             yield block, self._trace_of(block)
 
-    def covariances(self) -> Floats:
+    def covariances(self, out: Floats | None = None) -> Floats:
         """The state's covariance at each step, as the purpose of the pass has it."""
-        covs = np.empty((len(self.seen), self.states, self.states))
+        covs = np.empty((len(self.seen), self.states, self.states)) if out is None else out
+        flat = covs.reshape(len(covs), self.states**2)
         if self.purpose != SMOOTH:
             for block, trace in self.traces():
-                each = expanded(block.form, trace.loadings, trace.weights, self.states)
-                each.take(trace.slots, 0, covs[block.first : block.first + block.steps], mode="clip")
+                run, target = _expand_each.sized(block.steps * self.size**3), flat[block.first :]
+                run(block.form, trace.loadings, trace.weights, trace.slots, self.states, target, self._space())
             return covs
         sources = np.eye(self.size + 1, self.size)
         sources[-1] = self.spread[-1]
         relayed = [block for block in self.blocks if self._is_relayed and not block.tolerance]
         for blocks in [relayed, *([block] for block in reversed(self.blocks[: len(self.blocks) - len(relayed)]))]:
-            sources = self._smooth(blocks[::-1], sources, covs.reshape(len(covs), self.states**2))
+            sources = self._smooth(blocks[::-1], sources, flat)
         return covs
 
     def _smooth(self, blocks: list[Block], sources: Floats, covs: Floats) -> Floats:
@@ -185,13 +214,14 @@ class Passage:
 
         def go_back(block: Block, spread: Floats, target: Floats) -> None:
             trace = self._trace_of(block._replace(steps=len(target)))
-            smooth_covariances.sized(len(target) * self.step_work)(
+            _smooth_covariances.sized(len(target) * self.sizes.step_work)(
                 block.form,
                 trace._replace(slots=trace.slots[: len(target)]),
                 self.states,
                 spread,
                 target,
                 block.tolerance,
+                self._space(),
             )
 
         def run_up(number: int, spread: Floats) -> None:
@@ -218,7 +248,7 @@ class Passage:
         carried, squares, trails = np.repeat(self.system.mean[:, None], lanes, 1), np.zeros(lanes), []
         for block, trace in self.traces():
             trails.append(np.empty((block.steps, 2 * self.size * lanes)) if self.purpose == SMOOTH else NO_ROWS)
-            filter_means.sized(self.mean_work(block.steps * lanes))(
+            _filter_means.sized(block.steps * lanes * self.sizes.mean_work)(
                 self.form,
                 self.system.transitions,
                 self.seen,
@@ -233,6 +263,7 @@ class Passage:
                 trails[-1],
                 errors,
                 squares,
+                self._space(),
             )
             if not np.isfinite(carried).all():
                 raise overflow(block.first + block.steps)
@@ -250,12 +281,9 @@ class Passage:
                 rest = trace.rest[trace.slots].reshape(block.steps, self.size, self.size)
                 drawn[:, 1] += rest.mT @ _draws(trace.rest_weights[trace.slots], lanes, random)
                 trail = drawn.reshape(block.steps, -1)
-            smooth_means.sized(self.mean_work(block.steps * lanes))(
-                self.form, block.first, trace, trail, starts, carried, means
+            _smooth_means.sized(block.steps * lanes * self.sizes.mean_work)(
+                self.form, block.first, trace, trail, starts, carried, means, self._space()
             )
-
-    def mean_work(self, steps: int) -> float:
-        return steps * self.size * (self.size + self.seen.shape[1]) / 2
 
 
 def _draws(weights: Floats, lanes: int, random: np.random.Generator) -> Floats:

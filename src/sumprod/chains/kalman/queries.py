@@ -1,18 +1,18 @@
 """The questions about whole series, from checked input to results."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, frozen
 from sumprod.chains.kalman.batches import Series, Swept, impossible, sweep
-from sumprod.chains.kalman.covariances import PREDICT, SMOOTH
+from sumprod.chains.kalman.covariances import CANCELLATION, PREDICT, SMOOTH
 from sumprod.chains.kalman.matrices import System, applied, decomposed
-from sumprod.chains.kalman.means import LANES
-from sumprod.chains.kalman.passage import CANCELLATION, NO_ROWS, Passage, expanded, form_for
+from sumprod.chains.kalman.passage import NO_ROWS, Passage, expanded, form_for
 from sumprod.chains.kalman.results import FILTERED, SMOOTHED, Batch, Estimates, Innovations, Prediction
-from sumprod.chains.kalman.rows import form_of
+from sumprod.chains.kalman.rows import LANES
 from sumprod.chains.passes import check_fits
 from sumprod.chains.results import Simulation
 from sumprod.model.results import Report
@@ -24,38 +24,43 @@ def _answer(
     report: Report,
     make: Callable[[slice, Any, float], Estimates],
     kept: Ints,
-    **whole: Floats,
+    **whole: Any,
 ) -> Any:
     """The result of the one series or of the batch, from `make(its rows, what its group found, log-likelihood)`.
 
     `kept` is where each series' result would start, were they laid end to end.
     """
-    group_of = np.empty(len(swept.log_likelihoods), np.int64)
-    for number, members in enumerate(swept.groups):
-        group_of[members] = number
 
     def pick(member: int) -> Estimates:
         rows = slice(*series.starts[member : member + 2])
-        return make(rows, swept.found[group_of[member]], swept.log_likelihoods[member])
+        return make(rows, swept.found[swept.groups.of_series[member]], swept.log_likelihoods[member])
 
     return Batch(pick, kept, swept.log_likelihoods, report, **whole) if series.batched else pick(0)
 
 
 def states(system: System, series: Series, purpose: int) -> Any:
     """Filter or smooth."""
-    swept = sweep(system, series, purpose, lambda passage, *_: passage.covariances())
-    report, whole = SMOOTHED if purpose == SMOOTH else FILTERED, {}
-    if series.batched and len({len(covs) for covs in swept.found}) == 1:
-        count, covs = len(swept.log_likelihoods), swept.found[0]
-        whole["mean"] = swept.means.reshape(count, *covs.shape[:2])
-        if len(swept.groups) == 1:
-            whole["cov"] = np.broadcast_to(covs, (count, *covs.shape))
+    swept, report = sweep(system, series, purpose), SMOOTHED if purpose == SMOOTH else FILTERED
+    means, covs, groups = frozen(swept.means), frozen(swept.covs), swept.groups
+    if not series.batched:
+        return Estimates(means, covs, swept.log_likelihoods[0], report)
+    swept.found[:] = [covs[start:end] for start, end in pairwise(groups.step_starts.tolist())]
+    count, steps = len(groups.members), set(map(len, swept.found))
+    whole: dict[str, Any] = {}
+    if len(steps) == 1:
+        whole["mean"] = means.reshape(count, *swept.found[0].shape[:2])
+        if len(swept.found) in (1, count):
+            each = covs.reshape(len(swept.found), *swept.found[0].shape)
+            whole["cov"] = np.broadcast_to(each, (count, *each.shape[1:]))
             whole["variance"] = whole["cov"].diagonal(0, 2, 3)
+    else:
+        whole["mean"] = [means[start:end] for start, end in pairwise(series.starts.tolist())]
+        whole["cov"] = [swept.found[group] for group in groups.of_series.tolist()]
     return _answer(
         series,
         swept,
         report,
-        lambda rows, covs, total: Estimates(swept.means[rows], covs, total, report),
+        lambda rows, own, total: Estimates(means[rows], own, total, report),
         series.starts,
         **whole,
     )
@@ -70,7 +75,7 @@ def reading_covariances(loadings: Floats, weights: Floats, observations: Floats,
     mapped[np.abs(mapped) < CANCELLATION * (np.abs(of_states) @ np.abs(observations.mT))] = 0
     square, longer = np.zeros((count, side, side)), np.zeros((count, side))
     square[:, :size, :readings], longer[:, :size] = mapped, weights
-    return expanded(form_of(0), square.reshape(count, -1), longer, readings) + noise
+    return expanded(square.reshape(count, -1), longer, readings) + noise
 
 
 def _predicted_readings(passage: Passage) -> Floats:

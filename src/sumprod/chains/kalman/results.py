@@ -85,7 +85,7 @@ class Batch(Displayed, Generic[One]):
     __slots__ = ("_log_likelihood", "_pick", "_report", "_starts", "_whole")
 
     def __init__(
-        self, pick: Callable[[int], One], starts: Ints, log_likelihood: Floats, report: Report, **whole: Floats
+        self, pick: Callable[[int], One], starts: Ints, log_likelihood: Floats, report: Report, **whole: Any
     ) -> None:
         self._pick, self._starts, self._log_likelihood, self._report = pick, starts, log_likelihood, report
         self._whole = whole

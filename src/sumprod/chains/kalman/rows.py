@@ -19,6 +19,14 @@ at = np.uint64
 
 VECTOR = 4
 LARGEST_UNROLLED = 16
+# The length of a row of lanes. It is no power of two, so that rows do not compete for places in the cache.
+LANES = 72
+
+
+@inline
+def space_for(size: int, readings: int) -> tuple[int, int]:
+    """The shape of the `space` whose rows serve any of the recursions as working arrays."""
+    return 16, max(2 * size * size, max(size, readings) * max(LANES, readings)) + 2 * VECTOR
 
 
 @inline
@@ -44,6 +52,12 @@ def copy(target: Floats, to: int, source: Floats, start: int, width: int) -> Non
 def clear(target: Floats, to: int, width: int) -> None:
     for place in range(width):
         target[at(to + place)] = 0.0
+
+
+@helper
+def zeroed(array: Floats) -> None:
+    for place in range(len(array)):
+        array[at(place)] = 0.0
 
 
 @helper
@@ -266,3 +280,6 @@ class Form(Width):
 @functools.cache
 def form_of(size: int) -> Form:
     return Form(size)
+
+
+GENERAL = form_of(0)

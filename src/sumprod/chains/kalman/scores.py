@@ -17,7 +17,11 @@ from sumprod.chains.kalman.batches import Series, sweep
 from sumprod.chains.kalman.covariances import SMOOTH, Trace, of_step
 from sumprod.chains.kalman.matrices import System
 from sumprod.chains.kalman.passage import Passage
-from sumprod.runtime import allocating_kernel, helper, inline
+from sumprod.chains.kalman.rows import at, zeroed
+from sumprod.runtime import helper, inline, kernel
+
+# Covariances that change by less than this, each at its own scale, have settled.
+_SETTLED = 2.0**-44
 
 
 class Moments(NamedTuple):
@@ -28,6 +32,20 @@ class Moments(NamedTuple):
     score: Floats  # (readings, readings)
     score_state: Floats  # (readings, states)
     first_pull: Floats  # (states, states). During the pass it is the latest pull's.
+
+
+class _Scratch(NamedTuple):
+    """A joint is a covariance with the state, and then with the sources of the step before."""
+
+    later: Floats  # (states, 2 * size), the joint of the next step's pull.
+    pull_joint: Floats  # (states, 2 * size)
+    score_joint: Floats  # (readings, 2 * size)
+    score_pull: Floats  # (readings, states)
+    score_cov: Floats  # (readings, readings)
+    square: Floats  # (states, states)
+    along: Floats  # (states,)
+    cov_before: Floats  # (states, states). This and the next are from the step that was taken last.
+    sources_before: Floats  # (states, states)
 
 
 class Scores(NamedTuple):
@@ -80,64 +98,94 @@ def _remix(rows: Floats, mixing: Floats) -> None:
             _add(rows[row], -mixing[row * count + later], rows[later])
 
 
-@allocating_kernel
-def _pull_back(
+@kernel
+def _pull_back_means(
     transitions: Floats,
     seen: Flags,
     first: int,
     trace: Trace,
     errors: Floats,
     starts: Ints,
-    pull: Floats,
-    pull_sources: Floats,
-    moments: Moments,
     pulls: Floats,
     scores: Floats,
 ) -> None:
-    """Go back over a trace. `pull` is (states, lanes), and `pull_sources` its covariance with the sources before it."""
-    (states, lanes), readings, size = pull.shape, seen.shape[1], trace.weights.shape[1]
-    pull_cov, square, moved = moments.first_pull, np.zeros((states, states)), np.zeros((states, lanes))
-    # Covariances with the state, and then with the sources of the step before.
-    later, pull_joint = np.zeros((states, 2 * size)), np.zeros((states, 2 * size))
-    score_joint, score_pull = np.zeros((readings, 2 * size)), np.zeros((readings, states))
-    score, score_cov, along = np.zeros((readings, lanes)), np.zeros((readings, readings)), np.zeros(states)
-    for done in range(len(trace.slots) - 1, -1, -1):
+    """Go back over a trace, for the series that begin at the rows `starts`. `scores` has a last axis of length one."""
+    states, readings, size = pulls.shape[1], seen.shape[1], trace.weights.shape[1]
+    for start in starts:
+        for done in range(len(trace.slots) - 1, -1, -1):
+            step, slot, pull = first + done, trace.slots[done], pulls[at(start + first + done)]
+            zeroed(pull)
+            if step < len(seen) - 1:
+                transition, later = transitions[of_step(transitions, step)], pulls[at(start + step + 1)]
+                for row in range(states):
+                    for place in range(states):
+                        pull[at(place)] += later[at(row)] * transition[at(row), at(place)]
+            for reading in range(readings - 1, -1, -1):
+                score, variance = 0.0, trace.variances[slot, reading]
+                if seen[step, reading]:
+                    score = errors[start + step, reading] / variance if variance > 0 else 0.0
+                    score -= _dot(pull, trace.gains[slot][2 * size * reading :])
+                    _add(pull, score, trace.directions[slot][size * reading :])
+                scores[start + step, reading, 0] = score
+            _remix(scores[start + step], trace.mixing[slot])
+
+
+@helper
+def _catch_up(before: Floats, now: Floats, pull_cov: Floats, variances: Floats) -> bool:
+    """Copy covariances of the pull with things that have these variances, and tell whether they had settled."""
+    has_settled = True
+    for row in range(len(now)):
+        for place in range(len(now)):
+            change = now[row, place] - before[row, place]
+            has_settled &= change * change <= _SETTLED**2 * pull_cov[row, row] * variances[place]
+            before[row, place] = now[row, place]
+    return has_settled
+
+
+@kernel
+def _pull_back_covariances(
+    transitions: Floats,
+    seen: Flags,
+    first: int,
+    trace: Trace,
+    pull_sources: Floats,
+    moments: Moments,
+    scratch: _Scratch,
+) -> None:
+    """Go back over a trace. `pull_sources` is the pull's covariance with the sources before it."""
+    states, readings, size, pull_cov = len(pull_sources), seen.shape[1], trace.weights.shape[1], moments.first_pull
+    later, pull_joint, score_joint, score_pull, score_cov, square, along, cov_before, sources_before = scratch
+    done = len(trace.slots) - 1
+    while done >= 0:
         step, slot = first + done, trace.slots[done]
         if step < len(seen) - 1:
             transition = transitions[of_step(transitions, step)]
-            later.fill(0.0)
             for row in range(states):
+                zeroed(later[row])
                 for source in range(states):
                     _add(later[row][:size], pull_sources[row, source], trace.loadings[slot][source * size :])
                     _add(later[row][size:], pull_sources[row, source], trace.links[slot][source * size :])
                 _add(moments.pull[row], 1.0, pull_cov[row])
-                _add(moments.pull_state[row], 1.0, later[row])
             _product(pull_joint, transition, later)
             _product(square, transition, pull_cov)
             _transpose(square)
             _product(pull_cov, transition, square)
-            _product(moved, transition, pull)
-            pull.fill(0.0)
-            for row in range(states):
-                _add(pull[row], 1.0, moved[row])
-        score.fill(0.0)
-        score_cov.fill(0.0)
-        score_joint.fill(0.0)
-        score_pull.fill(0.0)
+        for reading in range(readings):
+            zeroed(score_cov[reading])
+            zeroed(score_joint[reading])
+            zeroed(score_pull[reading])
         for reading in range(readings - 1, -1, -1):
             if not seen[step, reading]:
                 continue
             gain, direction = trace.gains[slot][2 * size * reading :], trace.directions[slot][size * reading :]
-            precision = 1 / trace.variances[slot, reading] if trace.variances[slot, reading] > 0 else 0.0
-            for lane in range(lanes):
-                score[reading, lane] = precision * errors[starts[lane] + step, reading]
             _add(score_joint[reading], 1.0, gain)
-            along.fill(0.0)
+            zeroed(along)
             for row in range(states):
                 _add(along, gain[row], pull_cov[row])
-                _add(score[reading], -gain[row], pull[row])
                 _add(score_joint[reading], -gain[row], pull_joint[row])
-            score_cov[reading, reading] = precision
+            score_cov[reading, reading] = (
+                1 / trace.variances[slot, reading] if trace.variances[slot, reading] > 0 else 0.0
+            )
             _add(score_pull[reading], -1.0, along)
             for other in range(reading, readings):
                 score_cov[reading, other] -= _dot(score_pull[other], gain)
@@ -146,27 +194,31 @@ def _pull_back(
             for row in range(states):
                 _add(pull_cov[row], direction[row], score_pull[reading])
                 _add(pull_cov[row], -along[row], direction)
-                _add(pull[row], direction[row], score[reading])
                 _add(pull_joint[row], direction[row], score_joint[reading])
-        # Any lack of symmetry would grow with the transition.
         for row in range(states):
+            # Any lack of symmetry would grow with the transition.
             for place in range(row):
                 pull_cov[place, row] = pull_cov[row, place]
-        _remix(score, trace.mixing[slot])
+            for source in range(states):
+                pull_sources[row, source] = pull_joint[row, size + source]
+            along[row] = pull_cov[row, row]
         _remix(score_joint, trace.mixing[slot])
         _remix(score_cov, trace.mixing[slot])
         _transpose(score_cov)
         _remix(score_cov, trace.mixing[slot])
-        for reading in range(readings):
-            _add(moments.score[reading], 1.0, score_cov[reading])
-            _add(moments.score_state[reading], 1.0, score_joint[reading])
-            for lane in range(lanes):
-                scores[starts[lane] + step, reading] = score[reading, lane]
+        # Once these have settled, the earlier steps of the slot would add just what this one does.
+        has_settled = _catch_up(cov_before, pull_cov, pull_cov, along)
+        has_settled &= _catch_up(sources_before, pull_sources, pull_cov, trace.weights[slot])
+        times = 1
+        while has_settled and done < len(trace.slots) - 1 and times <= done and trace.slots[done - times] == slot:
+            times += 1
         for row in range(states):
-            for source in range(states):
-                pull_sources[row, source] = pull_joint[row, size + source]
-            for lane in range(lanes):
-                pulls[starts[lane] + step, row] = pull[row, lane]
+            _add(moments.pull[row], times - 1.0, pull_cov[row])
+            _add(moments.pull_state[row], float(times), later[row])
+        for reading in range(readings):
+            _add(moments.score[reading], float(times), score_cov[reading])
+            _add(moments.score_state[reading], float(times), score_joint[reading])
+        done -= times
 
 
 def score(system: System, series: Series) -> Scores:
@@ -176,13 +228,17 @@ def score(system: System, series: Series) -> Scores:
     spent = np.zeros(series.values.shape, bool)
 
     def visit(passage: Passage, starts: Ints, errors: Floats) -> list[Floats]:
-        shapes = (states, states), (states, states), (readings, readings), (readings, states), (states, states)
-        moments = Moments(*map(np.zeros, shapes))
-        carried = np.zeros((states, len(starts))), np.zeros((states, states))
+        square, mixed, joint = (states, states), (readings, states), 2 * passage.size
+        moments = Moments(*map(np.zeros, [square, square, (readings, readings), mixed, square]))
+        shapes = [(states, joint), (states, joint), (readings, joint), mixed, (readings, readings), square, (states,)]
+        scratch, pull_sources = _Scratch(*map(np.zeros, [*shapes, square, square])), np.zeros(square)
         for block, trace in passage.traces(backwards=True):
-            _pull_back.sized(block.steps * (3 * passage.step_work + passage.mean_work(len(starts))))(
-                system.transitions, passage.seen, block.first, trace, errors, starts, *carried, moments, pulls, scores
+            given = system.transitions, passage.seen, block.first, trace
+            _pull_back_covariances.sized(3 * block.steps * passage.sizes.step_work)(
+                *given, pull_sources, moments, scratch
             )
+            run = _pull_back_means.sized(2 * block.steps * len(starts) * passage.sizes.mean_work)
+            run(*given, errors, starts, pulls, scores.reshape(-1, readings, 1))
         if system.spread[-1].min() < 0:
             steps, places = np.nonzero(passage.variances() < 0)
             spent[starts[:, None] + steps, places] = True
