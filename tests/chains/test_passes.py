@@ -132,7 +132,7 @@ def test_samples_follow_the_distribution_of_paths(spread):
 
 
 def test_scores_far_apart_stay_in_plain_probabilities_if_every_move_is_allowed(monkeypatch):
-    monkeypatch.setattr(passes, "LOG_SUM_PRODUCT", None)
+    monkeypatch.setattr(walks, "LOG_SUM_PRODUCT", None)
     mild = random_chains(0, 3, [50])
     chains = mild._replace(scores=Scores(mild.scores.logs * 2000))
     assert np.allclose(passes.smoothed(chains).marginals, recursion(chains.links, chains.scores.logs)[2], atol=1e-12)
@@ -153,5 +153,5 @@ def test_arrays_that_do_not_fit_are_refused():
         passes.smoothed(Chains(Scores(np.zeros((5, 2))), chains.links, np.array([0, 5])))
     with pytest.raises(sp.EvidenceError, match="state 1 in row 2 is nan"):
         passes.smoothed(chains._replace(scores=Scores(np.array([[0, 0], [0, 0], [0, np.nan]]))))
-    with pytest.raises(sp.TooLargeError, match="The samples"):
+    with pytest.raises(sp.TooLargeError, match="the samples"):
         passes.sampled(chains, 10**13, np.random.default_rng(0))

@@ -1,17 +1,21 @@
 """An HMM's view ahead: forecasts, and filtering one reading at a time."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, exp, frozen, log_sum
+from sumprod.algebra.arrays import Floats, Ints, exp, frozen
+from sumprod.algebra.semirings import LOG_SUM_PRODUCT
 from sumprod.chains.emissions import Categorical, Emissions
+from sumprod.chains.products import LOWEST, send_in_logs
 from sumprod.chains.readings import BATCH_RULE, by_name
 from sumprod.chains.results import Online, Outline, StateProbabilities
 from sumprod.errors import EvidenceError, ImpossibleEvidenceError, QueryError
 from sumprod.model.holders import as_array, is_blank, is_collection
 from sumprod.model.results import Report
+from sumprod.runtime import allocating_kernel, kernel
 
 if TYPE_CHECKING:
     from sumprod.chains.hmm import HMM
@@ -87,6 +91,26 @@ class Tracker(Online):
         """Take a reading at this step. It may be missing, in whole or part."""
         if is_blank(reading):
             return self
+        before, scores = self._logs, self._model.emissions.score_plain(reading)
+        logs, weigh = np.empty(before.shape), _weigh.sized(20 * before.size)
+        total = weigh(before, scores, logs) if scores is not None and scores.size == before.size else math.nan
+        if not total > -math.inf:
+            total = weigh(before, self._scores(reading), logs)
+        if total == -math.inf:
+            raise ImpossibleEvidenceError(f"The reading at step {self._step:,} is impossible after those before it.")
+        return Tracker(self._model, logs, self._step, self._log_likelihood + total)
+
+    def predict(self, *, transition: Any = None) -> "Tracker":
+        """Move to the next step, by the model's transition or by one that serves for this move alone."""
+        links, logs = self._model.links_from(self._step, transition), np.empty(self._logs.shape)
+        tracks, move = links.tracks(LOG_SUM_PRODUCT), self._step if links.varies else 0
+        _advance.sized(logs.size * tracks.offsets.size)(
+            self._logs, tracks.forms, tracks.offsets, move, tracks.shift, logs
+        )
+        return Tracker(self._model, logs, self._step + 1, self._log_likelihood)
+
+    def _scores(self, reading: Any) -> Floats:
+        """Those of a reading in any form. This is where a bad one is refused."""
         emissions, states = self._model.emissions, len(self._logs)
         if hasattr(reading, "to_frame") and hasattr(reading, "iloc"):  # A row of a pandas frame.
             reading = reading.to_frame().T
@@ -99,17 +123,7 @@ class Tracker(Online):
             raise EvidenceError(fault) from None
         if not (scores < np.inf).all():
             raise EvidenceError(f"The log-likelihoods at step {self._step:,} are {scores.tolist()}, not all below inf.")
-        peak = scores.max()
-        logs = self._logs + (scores - peak if peak > -np.inf else scores)
-        total = float(log_sum(logs))
-        if total == -np.inf:
-            raise ImpossibleEvidenceError(f"The reading at step {self._step:,} is impossible after those before it.")
-        return Tracker(self._model, logs - total, self._step, self._log_likelihood + total + float(peak))
-
-    def predict(self, *, transition: Any = None) -> "Tracker":
-        """Move to the next step, by the model's transition or by one that serves for this move alone."""
-        logs = log_sum(self._logs[:, np.newaxis] + self._model.log_transition(self._step, transition), axis=0)
-        return Tracker(self._model, logs, self._step + 1, self._log_likelihood)
+        return scores
 
     def expected(self) -> Forecast:
         """The distribution of a reading at this step, as a forecast with one row."""
@@ -130,3 +144,30 @@ class Tracker(Online):
             ["state", "probability"],
             zip(self._model.states, self.probabilities.tolist(), strict=True),
         )
+
+
+@kernel
+def _weigh(before: Floats, scores: Floats, logs: Floats) -> float:
+    """logs = before + scores - total, so that their exponentials sum to one. Give the total, or NaN for bad scores."""
+    best, peak, total = LOWEST, LOWEST, 0.0
+    for score in scores:
+        best = max(best, score)
+    for state in range(len(logs)):
+        logs[state] = before[state] + (scores[state] - best)
+        peak = max(peak, logs[state])
+    for value in logs:
+        total += math.exp(value - peak)
+    if total == 0:
+        return -math.inf
+    total = peak + math.log(total)
+    for state in range(len(logs)):
+        logs[state] -= total
+    return float(total + best)
+
+
+@allocating_kernel
+def _advance(before: Floats, forms: Floats, offsets: Ints, move: int, shift: float, logs: Floats) -> None:
+    """Send a message forward. The arguments in between are those of `Tracks`, which take longer to pass whole."""
+    send_in_logs(before, forms[0, 0, move], offsets[0], np.empty(3 * len(logs)), logs)
+    for state in range(len(logs)):
+        logs[state] += shift

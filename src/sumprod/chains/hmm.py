@@ -173,7 +173,7 @@ class HMM:
 
     def start(self) -> Tracker:
         """The state at step 0, before its reading. `update` takes a reading, and `predict` moves on a step."""
-        return Tracker(self, self._links.initial, 0, 0.0)
+        return Tracker(self, self._links.initial.copy(), 0, 0.0)
 
     def sample(self, steps: int, count: int | None = None, *, seed: Any = None) -> Simulation:
         """Simulate `.states` and `.readings` for one sequence, or for `count` of them along a first axis.
@@ -193,15 +193,22 @@ class HMM:
         """The graph over `state[0]`, `state[1]`, ... given one sequence. Its log Z is the log-likelihood."""
         return questions.factor_graph(*self._read(readings), "state", "emissions")
 
-    def log_transition(self, step: int, transition: ArrayLike | None = None) -> Floats:
-        """The logs of the matrix that leads on from a step, or of one that is given in its place."""
+    def links_from(self, step: int, transition: ArrayLike | None = None) -> Links:
+        """For the library: the links that lead on from a step, or those of a matrix that is given in their place."""
         if transition is not None:
             matrix = _checked_transition(transition, (2,))
             if len(matrix) != self._states.count:
                 raise ModelError(f"transition has {len(matrix):,} states, but the model has {self._states.count:,}.")
-            return log(matrix)
+            return Links(log(matrix))
         self._check_covers(step + 2)
-        return self._links.transition[step] if self._links.varies else self._links.transition
+        return self._links
+
+    def fitted(self, initial: Floats, transition: Floats, emissions: Emissions, **details: Any) -> "HMM":
+        """For the library: a model of the same states, whose probabilities need no check."""
+        model = HMM(emissions=emissions, states=self._states, **details)
+        shape = transition.shape if self._transition is None else self._transition.shape
+        model._initial, model._transition = frozen(initial.copy()), frozen(transition.reshape(shape).copy())
+        return model
 
     @functools.cached_property
     def _links(self) -> Links:

@@ -1,5 +1,6 @@
-"""Checks on the arrays that the models of chains are made from."""
+"""The arrays that the models of chains are made from: checks on them, and what fitting does to them."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from sumprod.errors import ModelError
 from sumprod.factors.tables import check_potentials, real_array, rescale_rows
 from sumprod.model.holders import check_order
 from sumprod.model.states import States
+from sumprod.runtime import helper
 
 
 def shaped(given: Any, name: str, axes: tuple[int, ...], expected: str) -> Floats:
@@ -52,12 +54,16 @@ def check_entries(values: Floats, name: str, is_allowed: Callable[[Floats], Any]
         raise ModelError(f"{name} has {value:g} at index {place.tolist()}. Its entries must be {allowed}.")
 
 
-def normalised(counts: Floats, old: Floats, pseudocount: float) -> Floats:
-    """Rows of counts as probabilities. The zeros of `old` stay zeros, and a row with no counts stays as it was."""
-    if pseudocount:
-        counts = counts + pseudocount * (old > 0)
-    totals = np.add.reduce(counts, axis=-1, keepdims=True)
-    return np.divide(counts, totals, out=old.copy(), where=totals > 0)
+@helper
+def normalise(counts: Floats, old: Floats, pseudocount: float, out: Floats, logs: Floats) -> None:
+    """Counts as probabilities and their logs. The zeros of `old` stay zeros, and with no counts all of it stays."""
+    total = 0.0
+    for entry in range(len(old)):
+        out[entry] = counts[entry] + (pseudocount if old[entry] > 0 else 0.0)
+        total += out[entry]
+    for entry in range(len(old)):
+        out[entry] = out[entry] / total if total > 0 else old[entry]
+        logs[entry] = math.log(out[entry]) if out[entry] > 0 else -math.inf
 
 
 def log_prior(probabilities: Floats, pseudocount: float) -> float:

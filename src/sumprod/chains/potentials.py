@@ -5,22 +5,24 @@
 Each array is shifted so that its largest entry is one, or zero in logs, and the shifts are kept apart.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints, aligned_empty, frozen
+from sumprod.algebra.arrays import Floats, Ints, frozen
 from sumprod.algebra.elementary import DOUBLE
 from sumprod.algebra.semirings import Semiring, larger
 from sumprod.chains.products import Size, count_of, size_for
 from sumprod.errors import EvidenceError
-from sumprod.runtime import helper, kernel
+from sumprod.runtime import allocating_kernel, helper, inline, kernel
 from sumprod.runtime.threads import by_rows
 
 FORWARD, BACKWARD = 1, -1
 _exp = DOUBLE.exp
 _IN_ORDER = frozen(np.zeros(0, np.int64))
+_NO_OFFSETS = np.zeros((2, 0), np.int64)
 _LEAST_FLOAT = math.ulp(0)
 _BLOCK = 128
 
@@ -34,17 +36,32 @@ class Rows(NamedTuple):
     of_step: Ints  # (steps,): the row of each step. It is empty if the steps have a row each.
 
 
+class Tracks(NamedTuple):
+    """`Links` as a kernel is given them. Axes of length 2 are over the two directions of travel."""
+
+    forms: Floats  # (forms, 2, 1 or steps - 1, from, to): first the semiring's own, and last the logs.
+    offsets: Ints  # (2, diagonals): for a sum in logs, whose own form is that of `send_in_logs`.
+    ends: Floats  # (2, states): the message into the first step that is met.
+    shift: float  # The log of what each matrix was divided by.
+    end_shift: float  # The same for both ends together.
+    least: float  # The smallest probability of a move that is allowed.
+
+
 class Track(NamedTuple):
-    """`Links` as a kernel reads them, for one direction of travel."""
+    """One direction of `Tracks`."""
 
     heading: int
-    matrices: Floats  # (1 or steps - 1, from, to)
+    matrices: Floats
     log_matrices: Floats
-    enter: Floats  # (states,): the message into the first step that is met.
+    offsets: Ints
+    enter: Floats
     leave: Floats
-    shift: float  # The log of what each matrix was divided by.
-    end_shift: float  # The same for `enter` and `leave` together.
-    least: float  # The smallest probability in `matrices` of a move that is allowed.
+
+
+@inline
+def track_of(tracks: Tracks, heading: int) -> Track:
+    side, forms, ends = 0 if heading > 0 else 1, tracks.forms, tracks.ends
+    return Track(heading, forms[0, side], forms[-1, side], tracks.offsets[side], ends[side], ends[1 - side])
 
 
 class Scores:
@@ -64,9 +81,9 @@ class Scores:
         self._forms: dict[bool, tuple[Floats, Floats]] = {}
 
     def at(self, index: Ints) -> "Scores":
-        """The same rows in another order. What was worked out for them is shared."""
-        scores = Scores(self.logs, index)
-        scores._forms = self._forms
+        """The same rows in the order of a read-only index. What was worked out for them is shared."""
+        scores = object.__new__(Scores)
+        scores.logs, scores.index, scores._forms = self.logs, index, self._forms
         return scores
 
     def dense(self) -> Floats:
@@ -87,9 +104,9 @@ class Scores:
     def _form(self, in_logs: bool) -> tuple[Floats, Floats]:
         count, states = self.logs.shape
         values, peaks = np.empty((0 if in_logs else count, states)), np.empty(count)
-        work, size = self.logs.size * (1 if in_logs else 2), size_for(states, count)
-        run = _shift_rows.sized(work)
-        if not all(by_rows(lambda a, b: run(size, self.logs[a:b], values[a:b].ravel(), peaks[a:b]), count, work)):
+        work = count * states * (1 if in_logs else 2)
+        fill = functools.partial(_shift_rows.sized(work), size_for(states, count), self.logs, values.ravel(), peaks)
+        if False in by_rows(fill, count, work):
             row, state = np.argwhere(~(self.logs < np.inf))[0]
             raise EvidenceError(
                 f"The log score of state {state} in row {row:,} is {self.logs[row, state]}. It must be finite or -inf."
@@ -98,11 +115,11 @@ class Scores:
 
 
 @kernel
-def _shift_rows(size: Size, logs: Floats, values: Floats, peaks: Floats) -> bool:
-    """Find each row's peak and, unless the flat `values` is empty, exp(logs - peak). Tell whether all are valid."""
+def _shift_rows(size: Size, logs: Floats, values: Floats, peaks: Floats, low: int, high: int) -> bool:
+    """Find some rows' peaks and, unless the flat `values` is empty, exp(logs - peak). Tell whether all are valid."""
     states, is_valid = count_of(size, logs.shape[1]), True
-    for first in range(0, len(logs), _BLOCK):
-        stop = min(first + _BLOCK, len(logs))
+    for first in range(low, high, _BLOCK):
+        stop = min(first + _BLOCK, high)
         for row in range(first, stop):
             scores, peak = logs[row], -math.inf
             for state in range(states):
@@ -135,23 +152,20 @@ class Links:
         self.states, self.varies = self.transition.shape[-1], self.transition.ndim == 3
         self.initial = np.zeros(self.states) if initial is None else np.asarray(initial, np.float64)
         self.final = np.zeros(self.states) if final is None else np.asarray(final, np.float64)
-        self._tracks: dict[bool, tuple[Track, Track]] = {}
+        self._tracks: dict[Semiring, Tracks] = {}
 
-    def track(self, semiring: Semiring, heading: int) -> Track:
-        if semiring.logs not in self._tracks:
-            self._tracks[semiring.logs] = self._both_tracks(semiring.logs)
-        return self._tracks[semiring.logs][heading == BACKWARD]
-
-    def _both_tracks(self, in_logs: bool) -> tuple[Track, Track]:
-        given = np.array(self.transition.reshape(-1, self.states, self.states), order="C")
-        ends = np.array([self.initial, self.final])
-        logs = aligned_empty(2 * given.size).reshape(2, *given.shape)
-        values = logs if in_logs else aligned_empty(2 * given.size).reshape(2, *given.shape)
-        shifts = _shift_links.sized(20 * given.size)(given, in_logs, logs, values, ends)
-        return (
-            Track(FORWARD, values[0], logs[0], ends[0], ends[1], *shifts),
-            Track(BACKWARD, values[1], logs[1], ends[1], ends[0], *shifts),
-        )
+    def tracks(self, semiring: Semiring) -> Tracks:
+        if semiring in self._tracks:
+            return self._tracks[semiring]
+        given, ends = np.array(self.transition, order="C", ndmin=3), np.array((self.initial, self.final))
+        count, offsets = 2 if semiring.scaled or semiring.shifted else 1, _NO_OFFSETS
+        forms, *shifts = _shift_links.sized(20 * given.size)(given, semiring.logs, count, ends)
+        if semiring.shifted:
+            states = np.arange(self.states)
+            forms[0] = forms[1][..., (states[:, np.newaxis] + states) % self.states, states]
+            offsets = np.array([np.flatnonzero(side) for side in (forms[0] > -np.inf).any(axis=(1, 3))])
+        found = self._tracks[semiring] = Tracks(forms, offsets, ends, *shifts)
+        return found
 
 
 @helper
@@ -162,11 +176,11 @@ def _peak(logs: Floats) -> float:
     return peak if peak > -math.inf else 0.0
 
 
-@kernel
-def _shift_links(
-    given: Floats, in_logs: bool, logs: Floats, values: Floats, ends: Floats
-) -> tuple[float, float, float]:
-    """Fill both directions of `logs` and `values`, and shift `ends` in place. Give the rest of a `Track`."""
+@allocating_kernel
+def _shift_links(given: Floats, in_logs: bool, count: int, ends: Floats) -> tuple[Floats, float, float, float]:
+    """Shift `ends` in place, and give `count` forms and the numbers of `Tracks`. Numba's arrays come aligned."""
+    forms = np.empty((count, 2, len(given), given.shape[1], given.shape[2]))
+    values, logs = forms[0], forms[-1]
     shift, end_shift, least = _peak(given), 0.0, 0.0
     for move in range(len(given)):
         for source in range(given.shape[1]):
@@ -185,7 +199,7 @@ def _shift_links(
                 # A sweep must be able to tell a state that underflowed from one that is ruled out.
                 value = max(math.exp(value), _LEAST_FLOAT) if value > -math.inf else 0.0
             ends[side, state] = value
-    return shift, end_shift, math.exp(least)
+    return forms, shift, end_shift, math.exp(least)
 
 
 class Chains(NamedTuple):

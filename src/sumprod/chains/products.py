@@ -1,18 +1,20 @@
 """A vector times a matrix in any semiring."""
 
 import functools
-import math
+import sys
 from typing import Any
 
-from sumprod.algebra.arrays import Floats
-from sumprod.algebra.semirings import Semiring
+from sumprod.algebra.arrays import Floats, Ints
+from sumprod.algebra.elementary import DOUBLE
+from sumprod.algebra.semirings import Semiring, larger
 from sumprod.runtime import Choice, helper, inline
 
 _MOST_UNROLLED = 8
 # Shorter jobs share one compiled kernel, whatever their number of states.
 _LEAST_UNROLLED_STEPS = 4096
-# A term this far below the largest, in logs, cannot change a sum.
-_NEGLIGIBLE = -50.0
+# A search for the peak of logs starts here, since -inf less -inf would be NaN.
+LOWEST = -sys.float_info.max
+_exp, _log = DOUBLE.exp, DOUBLE.log
 
 
 class Size(Choice):
@@ -69,24 +71,39 @@ def accumulate(semiring: Semiring, vector: Floats, matrix: Floats, out: Floats, 
 
 
 @helper
-def _send_in_logs(vector: Floats, matrix: Floats, out: Floats) -> None:
-    """Sums run in logs only when their terms lie very far apart, so most terms need no exponential."""
-    for target in range(len(out)):
-        peak, total = -math.inf, 0.0
-        for source in range(len(vector)):
-            peak = max(peak, vector[source] + matrix[source, target])
-        for source in range(len(vector)):
-            gap = vector[source] + matrix[source, target] - peak
-            if gap > _NEGLIGIBLE:
-                total += math.exp(gap) if gap else 1.0
-        out[target] = peak + math.log(total) if total > 1 else peak
+def send_in_logs(vector: Floats, diagonals: Floats, offsets: Ints, room: Floats, out: Floats) -> None:
+    """out[j] = log sum over i of exp(vector[i] + matrix[i, j]), by the diagonals of the matrix, which wrap around:
+
+        diagonals[offset, j] = matrix[(j + offset) % states, j]
+
+    Only those at `offsets` allow a move. The chains that need logs are mostly banded, and so have few.
+    `room` (3 * states,) is left beginning with two copies of the vector.
+    """
+    states = len(out)
+    again, totals = room[states:], room[2 * states :]
+    for state in range(states):
+        room[state] = again[state] = vector[state]
+    for state in range(states):
+        out[state], totals[state] = LOWEST, 0.0
+    for offset in offsets:
+        sources, moves = room[offset:], diagonals[offset]
+        for target in range(states):
+            out[target] = larger(out[target], sources[target] + moves[target])
+    for offset in offsets:
+        sources, moves = room[offset:], diagonals[offset]
+        for target in range(states):
+            totals[target] += _exp(sources[target] + moves[target] - out[target])
+    for target in range(states):
+        out[target] += _log(totals[target])
 
 
 @inline
-def send(semiring: Semiring, size: Size, vector: Floats, matrix: Floats, out: Floats) -> None:
+def send(
+    semiring: Semiring, size: Size, vector: Floats, matrix: Floats, offsets: Ints, room: Floats, out: Floats
+) -> None:
     """Pass a message through a square matrix: out[j] = plus over i of times(vector[i], matrix[i, j])."""
     if semiring.shifted:
-        _send_in_logs(vector, matrix, out)
+        send_in_logs(vector, matrix, offsets, room, out)
     elif size.fixed:
         for target in range(size.fixed):
             total = semiring.times(vector[0], matrix[0, target])

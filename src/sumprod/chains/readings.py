@@ -14,6 +14,8 @@ from sumprod.errors import EvidenceError, listing
 from sumprod.model.holders import as_array, is_blank, is_collection, is_frame, labels_of
 
 BATCH_RULE = "An array is one sequence with a row for each step, and a list of arrays is a batch."
+_PLAIN_NUMBERS = {int, float, np.int32, np.int64, np.float32, np.float64}
+_PLAIN = _PLAIN_NUMBERS | {np.ndarray}
 
 
 class Sequences(NamedTuple):
@@ -68,6 +70,16 @@ def gathered(data: Any, width: int | None) -> Sequences:
     else:
         found = Sequences(_steps(values, width, None), np.array([0, len(values)], dtype=np.int64), False)
     return found
+
+
+def plain_reading(reading: Any, width: int | None = None) -> Floats | None:
+    """A number, or an array or list of `width` numbers, as a sequence of one step. Anything else gives None."""
+    kind = type(reading)
+    if kind in _PLAIN or (kind in (list, tuple) and _PLAIN_NUMBERS.issuperset(map(type, reading))):
+        values = np.array(reading, ndmin=2)
+        if values.dtype.kind in "fi" and values.shape == (1, width or values.size):
+            return values.astype(np.float64, copy=False)
+    return None
 
 
 def lengths_of(parts: Any) -> Ints:

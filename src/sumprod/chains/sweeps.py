@@ -15,22 +15,34 @@ import math
 from typing import NamedTuple
 
 from sumprod.algebra.arrays import Floats, Ints
+from sumprod.algebra.elementary import DOUBLE
 from sumprod.algebra.semirings import Semiring
-from sumprod.chains.potentials import Rows, Track
-from sumprod.chains.products import Size, accumulate, count_of, send
+from sumprod.chains.potentials import Rows, Track, Tracks, track_of
+from sumprod.chains.products import LOWEST, Size, accumulate, count_of, send
 from sumprod.runtime import helper, inline, kernel, wide
 
 # What a sweep does with its table: nothing, keep `outgoing`, keep that normalised, or turn what was kept to beliefs.
 PASS, KEEP, FILTER, MEET = range(4)
 # Which pair marginals a meeting sweep gives: none, their sum for each matrix, or those of each step.
 NO_PAIRS, SUMMED, EACH = range(3)
-RUNNING = -1
+RUNNING = 0
 
 # Underflow loses less than 2 ** -950 from a message, which is nothing beside this.
 FLOOR = 2.0**-800
 _LOW, _HIGH, _LOW_PEAK = 2.0**-64, 2.0**32, 2.0**-8
 _LOG_WINDOW = 256.0
-_LEAST_LOG = -745.0
+_exp = DOUBLE.exp
+
+
+class Ledger(NamedTuple):
+    """What a walk over some sequences keeps between calls, and where its answers go."""
+
+    starts: Ints  # (sequences + 1,)
+    carry: Floats  # (4, states): `incoming` at even steps and at odd ones, `outgoing`, and a belief.
+    room: Floats  # (3 * states,) for a sum in logs.
+    table: Floats  # (steps, states)
+    log_z: Floats  # (sequences,)
+    stopped: Ints  # (sequences,): `RUNNING`, or 1 more than the step that left the range or was impossible.
 
 
 class Pairs(NamedTuple):
@@ -38,7 +50,7 @@ class Pairs(NamedTuple):
 
     mode: int
     out: Floats  # (matrices or steps, from, to)
-    weights: Floats  # (sequences,)
+    weights: Floats  # (sequences,), or empty for ones.
     skipped: int  # The move into this step is counted by the sweep that goes the other way.
     # If these have room, steps wait in them for one product of matrices, and `out` lacks its factor of `matrix`.
     left: Floats  # (from, waiting steps)
@@ -46,7 +58,7 @@ class Pairs(NamedTuple):
 
 
 @inline
-def _leg(starts: Ints, turn: int, heading: int, first: int, stop: int) -> tuple[int, int, int, int, int]:
+def _stretch(starts: Ints, turn: int, heading: int, first: int, stop: int) -> tuple[int, int, int, int, int]:
     """The sequence that is met at a turn, the steps where it is entered and left, and the range to travel now."""
     sequence = turn if heading > 0 else len(starts) - 2 - turn
     start, end = starts[sequence], starts[sequence + 1]
@@ -54,6 +66,14 @@ def _leg(starts: Ints, turn: int, heading: int, first: int, stop: int) -> tuple[
     if heading > 0:
         return sequence, start, end - 1, low, high - low
     return sequence, end - 1, start, high - 1, high - low
+
+
+@inline
+def _leg(heading: int, first: int, stop: int, done: int, until: int) -> tuple[int, int]:
+    """The steps of a range that lie from `done` up to `until` steps along the way. There may be none."""
+    if heading > 0:
+        return first + max(done, 0), min(first + until, stop)
+    return max(stop - until, first), stop - max(done, 0)
 
 
 @inline
@@ -78,7 +98,7 @@ def _needs_care(semiring: Semiring, states: int, incoming: Floats) -> bool:
 
 
 @helper
-def _is_sound(track: Track, move: int, before: Floats, logs: Floats, outgoing: Floats, incoming: Floats) -> bool:
+def _is_sound(moves: Floats, least: float, before: Floats, logs: Floats, outgoing: Floats, incoming: Floats) -> bool:
     """Whether each entry of `incoming` is well above the end of the range, or is zero in exact arithmetic too."""
     has_zeros = False
     for value in incoming:
@@ -86,9 +106,9 @@ def _is_sound(track: Track, move: int, before: Floats, logs: Floats, outgoing: F
             return False
         has_zeros |= value == 0
     for source in range(len(incoming) if has_zeros else 0):
-        if outgoing[source] * track.least == 0 and before[source] > 0 and logs[source] > -math.inf:
+        if outgoing[source] * least == 0 and before[source] > 0 and logs[source] > -math.inf:
             for target in range(len(incoming)):
-                if incoming[target] == 0 and track.log_matrices[move, source, target] > -math.inf:
+                if incoming[target] == 0 and moves[source, target] > -math.inf:
                     return False
     return True
 
@@ -114,32 +134,39 @@ def _total(semiring: Semiring, states: int, values: Floats) -> tuple[float, floa
     """Turn values into plain weights in place. Give the log of what they were divided by, and then their sum."""
     peak, total = 0.0, 0.0
     if semiring.logs:
-        peak = -math.inf
+        peak = LOWEST
         for state in range(states):
             peak = max(peak, values[state])
         for state in range(states):
-            values[state] = math.exp(values[state] - peak) if values[state] - peak > _LEAST_LOG else 0.0
+            values[state] = _exp(values[state] - peak)
     for state in range(states):
         total += values[state]
     return peak, total
 
 
 @inline
-def _pair(
-    semiring: Semiring, states: int, outgoing: Floats, matrix: Floats, kept: Floats, peak: float, factor: float,
-    out: Floats,
-) -> None:  # fmt: skip
-    """out[i, j] += outgoing[i] * matrix[i, j] * kept[j] * factor, where logs are first lowered by `peak`."""
+def _pair(states: int, outgoing: Floats, matrix: Floats, kept: Floats, factor: float, out: Floats) -> None:
+    """out[i, j] += outgoing[i] * matrix[i, j] * kept[j] * factor"""
     for source in range(states):
-        if semiring.scaled:
-            weight = outgoing[source] * factor
-            for target in range(states):
-                out[source, target] += weight * matrix[source, target] * kept[target]
-        else:
-            for target in range(states):
-                gap = outgoing[source] + matrix[source, target] + kept[target] - peak
-                if gap > _LEAST_LOG:
-                    out[source, target] += math.exp(min(gap, 0.0)) * factor
+        weight = outgoing[source] * factor
+        for target in range(states):
+            out[source, target] += weight * matrix[source, target] * kept[target]
+
+
+@helper
+def _pair_in_logs(
+    room: Floats, diagonals: Floats, offsets: Ints, kept: Floats, peak: float, factor: float, out: Floats
+) -> None:
+    """The same for logs, which are first lowered by `peak`. `outgoing` is where `send_in_logs` left it in `room`."""
+    states = len(kept)
+    shares = room[2 * states :]
+    for offset in offsets:
+        sources, moves = room[offset:], diagonals[offset]
+        for target in range(states):
+            shares[target] = _exp(min(sources[target] + moves[target] + kept[target] - peak, 0.0)) * factor
+        for target in range(states):
+            source = target + offset
+            out[source if source < states else source - states, target] += shares[target]
 
 
 @helper
@@ -151,14 +178,15 @@ def _flush(semiring: Semiring, pairs: Pairs, waiting: int) -> None:
 @inline
 def _meet(
     semiring: Semiring, size: Size, track: Track, step: int, move: int, lift: float, weight: float,
-    carry: Floats, table: Floats, pairs: Pairs, waiting: int,
+    ledger: Ledger, pairs: Pairs, waiting: int,
 ) -> tuple[int, bool]:  # fmt: skip
     """Turn a step's kept row into its belief, and add `weight` times the marginal of the move into it to `pairs`.
 
     Give the number of steps that now wait in `pairs`, and whether the belief was within range.
     """
+    carry = ledger.carry
     states = count_of(size, carry.shape[1])
-    incoming, outgoing, belief, kept = carry[step & 1], carry[2], carry[3], table[step]
+    incoming, outgoing, belief, kept = carry[step & 1], carry[2], carry[3], ledger.table[step]
     for state in range(states):
         belief[state] = semiring.times(incoming[state], kept[state])
     peak, total = _total(semiring, states, belief)
@@ -179,76 +207,92 @@ def _meet(
                 waiting = 0
         else:
             out = pairs.out[step - 1 if pairs.mode == EACH else move]
-            _pair(semiring, states, outgoing, track.matrices[move], kept, peak + lift, factor, out)
+            if semiring.scaled:
+                _pair(states, outgoing, track.matrices[move], kept, factor, out)
+            else:
+                _pair_in_logs(ledger.room, track.matrices[move], track.offsets, kept, peak + lift, factor, out)
     _rescale(states, belief, total, kept)
     return waiting, True
 
 
 @kernel
 def sweep(
-    semiring: Semiring, size: Size, track: Track, rows: Rows, starts: Ints, first: int, stop: int, mode: int,
-    carry: Floats, table: Floats, pairs: Pairs, log_z: Floats, stopped: Ints,
-) -> None:  # fmt: skip
+    semiring: Semiring, size: Size, tracks: Tracks, rows: Rows, ledger: Ledger, pairs: Pairs, heading: int, mode: int,
+    first: int, stop: int, done: int, until: int,
+) -> bool:  # fmt: skip
     """Pass messages over the steps from `first` up to `stop`, of the sequences that are still `RUNNING`.
 
-    `carry` (4, states) holds the messages between calls. `table` (steps, states) is used as `mode` says.
-    Each sequence's `log_z` is added to, and `stopped` gets the step at which it left the range or became impossible.
+    The way out has a `heading` and a `mode`, and the way back meets it. One call travels from `done` up to `until`
+    steps along the two. It tells whether no sequence stopped.
     """
-    states, heading = count_of(size, carry.shape[1]), track.heading
-    outgoing, waiting = carry[2], wide(0)
+    starts, carry, room, table, log_z, stopped = ledger
+    states, outgoing, waiting, ran = count_of(size, carry.shape[1]), carry[2], wide(0), True
     sums = semiring.scaled or semiring.shifted
-    for turn in range(len(starts) - 1):
-        sequence, entry, last, step, length = _leg(starts, turn, heading, first, stop)
-        if stopped[sequence] != RUNNING:
-            continue
-        start, scale = starts[sequence], 0.0
-        for _ in range(length):
-            incoming, move = carry[step & 1], _move(track, step, start)
-            if step == entry:
-                for state in range(states):
-                    incoming[state] = track.enter[state]
-            else:
-                send(semiring, size, outgoing, track.matrices[move], incoming)
-                scale += track.shift
-            lift = 0.0
-            if step != entry and _needs_care(semiring, states, incoming):
-                before, logs = carry[~step & 1], rows.logs[_row(rows, step - heading)]
-                is_sound = semiring.logs or _is_sound(track, move, before, logs, outgoing, incoming)
-                lift = _recentre(semiring, incoming)
-                if not is_sound or lift == -math.inf:
-                    stopped[sequence] = step
-                    break
-                scale += lift
+    while until > 0 and first < stop:
+        track, (low, high) = track_of(tracks, heading), _leg(heading, first, stop, done, until)
+        for turn in range(len(starts) - 1):
+            sequence, entry, last, step, length = _stretch(starts, turn, heading, low, high)
+            if stopped[sequence] != RUNNING or length <= 0:
+                continue
+            start, scale, so_far = starts[sequence], 0.0, 0.0 if step == entry else log_z[sequence]
+            for _ in range(length):
+                incoming, move, lift, is_sound = carry[step & 1], _move(track, step, start), 0.0, True
+                if step == entry:
+                    for state in range(states):
+                        incoming[state] = track.enter[state]
+                else:
+                    send(semiring, size, outgoing, track.matrices[move], track.offsets, room, incoming)
+                    scale += tracks.shift
+                    if _needs_care(semiring, states, incoming):
+                        before, logs = carry[~step & 1], rows.logs[_row(rows, step - heading)]
+                        moves = track.log_matrices[move]
+                        is_sound = semiring.logs or _is_sound(moves, tracks.least, before, logs, outgoing, incoming)
+                        lift = _recentre(semiring, incoming)
+                        is_sound &= lift > -math.inf
+                        scale += lift
 
-            if sums and mode == MEET:
-                weight = 0.0 if pairs.mode == NO_PAIRS or step in (entry, pairs.skipped) else pairs.weights[sequence]
-                waiting, is_sound = _meet(semiring, size, track, step, move, lift, weight, carry, table, pairs, waiting)
+                if sums and mode == MEET and is_sound:
+                    weight = _weight(pairs, sequence) if step not in (entry, pairs.skipped) else 0.0
+                    waiting, is_sound = _meet(semiring, size, track, step, move, lift, weight, ledger, pairs, waiting)
                 if not is_sound:
-                    stopped[sequence] = step
+                    stopped[sequence], ran = step + 1, False
                     break
 
-            row = _row(rows, step)
-            scores, peak = rows.values[row], rows.peaks[row]
-            for state in range(states):
-                score = scores[state] - peak if semiring.logs else scores[state]
-                outgoing[state] = semiring.times(incoming[state], score)
-            scale += peak
-            if mode in (KEEP, FILTER):
-                kept = table[step]
-                for state in range(states):
-                    kept[state] = outgoing[state]
-                if sums and mode == FILTER:
-                    _rescale(states, kept, _total(semiring, states, kept)[1], kept)
+                scale += _score(semiring, states, rows, step, incoming, outgoing)
+                if mode in (KEEP, FILTER):
+                    kept = table[step]
+                    for state in range(states):
+                        kept[state] = outgoing[state]
+                    if sums and mode == FILTER:
+                        _rescale(states, kept, _total(semiring, states, kept)[1], kept)
 
-            if step == last and mode != MEET:
-                closing = _close(semiring, outgoing, track.leave)
-                scale += closing + track.end_shift
-                if closing == -math.inf:
-                    stopped[sequence] = step + heading
-            step += heading
-        log_z[sequence] += scale
+                if step == last and mode != MEET:
+                    closing = _close(semiring, outgoing, track.leave)
+                    scale += closing + tracks.end_shift
+                    if closing == -math.inf:
+                        stopped[sequence], ran = step + 2, False
+                step += heading
+            if mode != MEET:
+                log_z[sequence] = so_far + scale
+        heading, mode, done, until = -heading, MEET, done - (stop - first), until - (stop - first)
     if semiring.scaled and not size.fixed and waiting:
         _flush(semiring, pairs, waiting)
+    return ran
+
+
+@inline
+def _weight(pairs: Pairs, sequence: int) -> float:
+    return 0.0 if pairs.mode == NO_PAIRS else pairs.weights[sequence] if len(pairs.weights) else 1.0
+
+
+@inline
+def _score(semiring: Semiring, states: int, rows: Rows, step: int, incoming: Floats, outgoing: Floats) -> float:
+    """outgoing = incoming * scores. Give the log of what the scores were divided by."""
+    row = _row(rows, step)
+    scores, peak = rows.values[row], rows.peaks[row]
+    for state in range(states):
+        outgoing[state] = semiring.times(incoming[state], scores[state] - peak if semiring.logs else scores[state])
+    return peak
 
 
 @inline
@@ -293,17 +337,19 @@ def draw(weights: Floats, target: float) -> int:
 
 @kernel
 def trace(
-    semiring: Semiring, size: Size, track: Track, starts: Ints, first: int, stop: int, table: Floats,
-    uniforms: Floats, weights: Floats, stopped: Ints, paths: Ints,
+    semiring: Semiring, size: Size, tracks: Tracks, ledger: Ledger, uniforms: Floats, paths: Ints, heading: int,
+    first: int, stop: int, done: int, until: int,
 ) -> None:  # fmt: skip
-    """Choose each state from the one before it and the `table` that a sweep from the other end kept.
+    """Choose each state from the one before it and the table that a sweep from the other end kept.
 
     Under a maximum the choice is the best. Under a sum it is drawn, by `uniforms`. That and `paths` have the
-    shape (draws, steps), and `weights` is room for one message.
+    shape (draws, steps).
     """
-    states, heading = count_of(size, table.shape[1]), track.heading
+    starts, table, stopped, weights = ledger.starts, ledger.table, ledger.stopped, ledger.carry[3]
+    track, (low, high) = track_of(tracks, heading), _leg(heading, first, stop, done, until)
+    states, matrices = count_of(size, table.shape[1]), track.matrices if semiring.scaled else track.log_matrices
     for turn in range(len(starts) - 1):
-        sequence, entry, _, begin, length = _leg(starts, turn, heading, first, stop)
+        sequence, entry, _, begin, length = _stretch(starts, turn, heading, low, high)
         if stopped[sequence] != RUNNING or length <= 0:
             continue
         start = starts[sequence]
@@ -312,7 +358,7 @@ def trace(
             state = 0 if step == entry else path[step - heading]
             for _ in range(length):
                 kept = table[step]
-                link = track.enter if step == entry else track.matrices[_move(track, step, start), state]
+                link = track.enter if step == entry else matrices[_move(track, step, start), state]
                 if semiring.scaled or semiring.shifted:
                     for other in range(states):
                         weights[other] = semiring.times(kept[other], link[other])

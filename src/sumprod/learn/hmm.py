@@ -1,7 +1,7 @@
 """Baum-Welch: fitting an HMM by EM, from a given model or from data alone."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from sumprod.chains import parameters, passes
 from sumprod.chains.emissions.base import Emissions, Settings
 from sumprod.chains.hmm import HMM
 from sumprod.chains.labels import check_aligned, label_sequences, positions_of
+from sumprod.chains.parameters import normalise
 from sumprod.chains.potentials import Chains, Links
 from sumprod.chains.readings import by_name, columns_of
 from sumprod.errors import EvidenceError, ModelError
@@ -18,17 +19,32 @@ from sumprod.learn.climbing import Climb, ascend, warn_unless_converged
 from sumprod.model import options
 from sumprod.model.fitting import FitReport
 from sumprod.model.states import CountedStates
+from sumprod.runtime import allocating_kernel
 
 _PARTS = ("initial", "transition", "emissions")
 _RESTARTS = 10
 # Restarts are compared at this tolerance, and only the best goes on.
 _ROUGH = 1e-7
+_NO_COUNTS = np.zeros((0, 0))
 
 
 class Point(NamedTuple):
-    initial: Floats
-    transition: Floats
+    tables: Floats  # (2, rows, states): probabilities and their logs. `initial` is row 0, and `transition` the rest.
     emissions: Emissions
+
+    @property
+    def initial(self) -> Floats:
+        return self.tables[0, 0]
+
+    @property
+    def transition(self) -> Floats:
+        """With the rows of all its matrices end to end."""
+        return self.tables[0, 1:]
+
+
+def _point(initial: Floats, transition: Floats, emissions: Emissions) -> Point:
+    rows = np.concatenate([initial, transition.ravel()]).reshape(-1, len(initial))
+    return Point(np.array([rows, log(rows)]), emissions)
 
 
 def fit(
@@ -74,14 +90,17 @@ def fit(
     problem = _Problem(hmm, by_name(data, columns), states, _fixed_parts(hmm, fixed), settings)
     if restarts is None:
         restarts = 1 if hmm.emissions.is_complete or problem.is_labelled else _RESTARTS
-    streams = options.generator(seed).spawn(options.count("restarts", restarts, 1))
+    restarts = options.count("restarts", restarts, 1)
+    is_given = restarts == 1 and hmm.emissions.is_complete and hmm.transition is not None
+    # A generator takes as long to make as a short iteration does, and a valid seed needs none to check it.
+    streams = [None] if is_given and type(seed) is int and seed >= 0 else options.generator(seed).spawn(restarts)
     start, climb = _best_climb(problem, streams, *options.limits(max_iterations, tolerance))
     warn_unless_converged(climb, tolerance)
     total = climb.history[-1] - problem.log_prior(climb.point)
     report = FitReport("Baum-Welch", climb.converged, climb.history, total, problem.parameters(start), problem.steps)
     is_anonymous = hmm.initial is hmm.transition is states is None and isinstance(hmm.state_names, CountedStates)
     point = _sorted(climb.point) if is_anonymous and not hmm.emissions.is_complete else climb.point
-    return HMM(*point, states=hmm.state_names, columns=columns, fit_report=report)
+    return hmm.fitted(point.initial, point.transition, point.emissions, columns=columns, fit_report=report)
 
 
 def log_likelihood(hmm: HMM, data: Any) -> Any:
@@ -89,9 +108,7 @@ def log_likelihood(hmm: HMM, data: Any) -> Any:
     return hmm.log_likelihood(data)
 
 
-def _best_climb(
-    problem: "_Problem", streams: list[np.random.Generator], rounds: int, tolerance: float
-) -> tuple[Point, Climb[Point]]:
+def _best_climb(problem: "_Problem", streams: list[Any], rounds: int, tolerance: float) -> tuple[Point, Climb[Point]]:
     """The best of a climb for each stream, with where it started."""
 
     def rank(attempt: tuple[Point, Climb[Point]]) -> tuple[bool, float]:
@@ -127,7 +144,7 @@ def _sorted(point: Point) -> Point:
     order = np.argsort(given[kind.by_state[0]].reshape(len(point.initial), -1)[:, 0], kind="stable")
     emissions = type(kind)(**given | {name: given[name][order] for name in kind.by_state if name in given})
     emissions.collapsed = kind.collapsed
-    return Point(point.initial[order], point.transition[np.ix_(order, order)], emissions)
+    return _point(point.initial[order], point.transition[np.ix_(order, order)], emissions)
 
 
 class _Problem:
@@ -140,7 +157,10 @@ class _Problem:
         self.steps = len(self.values)
         if not self.steps:
             raise EvidenceError("There are no readings to fit.")
-        self.firsts = self.starts[:-1][np.diff(self.starts) > 0]
+        self.varies = hmm.transition is not None and hmm.transition.ndim == 3
+        self.frees = "initial" not in fixed, "transition" not in fixed
+        self.no_preference = np.zeros(self.states)
+        self.smooth: Callable[[Chains], passes.Smoothed] | None = None
         self.labels: Ints | None = None
         if states is not None:
             labels = label_sequences(states, "state")
@@ -152,39 +172,44 @@ class _Problem:
         def keeps(part: str) -> bool:
             return is_first or part in self.fixed
 
-        def table(part: str, weights: Floats) -> Floats:
+        def table(part: str, weights: Callable[[], Floats]) -> Floats:
             given = getattr(self.hmm, part)
             if given is not None and keeps(part):
                 return given
-            weights = weights if given is None else weights * (given > 0)
-            return weights / weights.sum(axis=-1, keepdims=True)
+            allowed = weights() if given is None else weights() * (given > 0)
+            return allowed / allowed.sum(axis=-1, keepdims=True)
+
+        def moves() -> Floats:
+            # States tend to last in most data, but not in all, so restarts differ in how much they expect it.
+            stay = count * (2 if is_first else generator.choice([0, 1, 4])) * np.eye(count)
+            return generator.uniform(0.5, 1.5, (count, count)) + stay
 
         emissions, count = self.kind, self.states
         if not (emissions.is_complete and keeps("emissions")):
             emissions = emissions.guess(self.values, self.labels, count, generator)
-        # States tend to last in most data, but not in all, so restarts differ in how much they expect it.
-        stay = count * (2 if is_first else generator.choice([0, 1, 4])) * np.eye(count)
-        moves = generator.uniform(0.5, 1.5, (count, count)) + stay
-        return Point(table("initial", np.ones(count)), table("transition", moves), emissions)
+        return _point(table("initial", lambda: np.ones(count)), table("transition", moves), emissions)
 
     def step(self, point: Point) -> tuple[float, Point]:
         """The objective at a point, and a better point."""
-        scores = point.emissions.scores(self.values, self.states)
+        (tables, emissions), states, pseudocount = point, self.states, self.settings.pseudocount
+        scores, moves = emissions.scores(self.values, states), tables[1, 1:]
         if self.labels is not None:
             scores = scores.held_to(self.labels)
-        chains = Chains(scores, Links(log(point.transition), log(point.initial)), self.starts)
-        found = passes.smoothed(chains, None if "transition" in self.fixed else "summed")
-        passes.check_possible(chains, found.log_z, self.batched)
-        initial, transition, emissions = point
-        if "initial" not in self.fixed:
-            initial = parameters.normalised(
-                found.marginals[self.firsts].sum(axis=0), initial, self.settings.pseudocount
-            )
-        if "transition" not in self.fixed:
-            transition = parameters.normalised(found.pairs, transition, self.settings.pseudocount)
+        links = Links(moves.reshape(-1, states, states) if self.varies else moves, tables[1, 0], self.no_preference)
+        chains = Chains(scores, links, self.starts)
+        self.smooth = self.smooth or passes.smoother(chains, "summed" if self.frees[1] else None)
+        log_z, marginals, pairs = self.smooth(chains)
+        better, moved = (
+            tables.copy(),
+            _NO_COUNTS if pairs is None else pairs.reshape(-1, states) if self.varies else pairs,
+        )
+        run = _improve_links.sized(10 * tables.size + log_z.size * states)
+        total = run(log_z, self.starts, marginals, moved, self.frees[0], pseudocount, tables, better)
+        if total == -math.inf:
+            passes.check_possible(chains, log_z, self.batched)
         if "emissions" not in self.fixed:
-            emissions = emissions.improved(self.values, found.marginals, self.settings)
-        return float(found.log_z.sum()) + self.log_prior(point), Point(initial, transition, emissions)
+            emissions = emissions.improved(self.values, marginals, self.settings)
+        return total + self.log_prior(point) if pseudocount else total, Point(better, emissions)
 
     def log_prior(self, point: Point) -> float:
         if not self.settings.pseudocount:
@@ -199,3 +224,19 @@ class _Problem:
 
     def _free_tables(self) -> list[str]:
         return [part for part in _PARTS[:2] if part not in self.fixed]
+
+
+@allocating_kernel
+def _improve_links(
+    log_z: Floats, starts: Ints, marginals: Floats, moves: Floats, frees_initial: bool, pseudocount: float,
+    old: Floats, new: Floats,
+) -> float:  # fmt: skip
+    """The M-step of a point's tables, whose fixed rows are left alone. Give the sum of `log_z`."""
+    firsts, total = np.zeros(old.shape[2]), 0.0
+    for sequence in range(len(log_z)):
+        total += log_z[sequence]
+        for state in range(len(firsts) if starts[sequence] < starts[sequence + 1] else 0):
+            firsts[state] += marginals[starts[sequence], state]
+    for row in range(0 if frees_initial else 1, 1 + len(moves)):
+        normalise(moves[row - 1] if row else firsts, old[0, row], pseudocount, new[0, row], new[1, row])
+    return float(total)

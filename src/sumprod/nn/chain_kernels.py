@@ -16,24 +16,29 @@ from sumprod.nn.logs import finite, sealed
 
 
 @functools.lru_cache(maxsize=2)
-def _known_links(dtype: Any, transitions: bytes, start: bytes, end: bytes) -> Links:
-    """A trained layer is asked about batch after batch, and preparing its links costs as much as a small one does."""
-    moves, initial, final = (np.frombuffer(each, dtype) for each in (transitions, start, end))
-    return Links(moves.reshape(len(initial), -1), initial, final)
+def _known_links(dtype: Any, transitions: bytes, start: bytes, end: bytes) -> Links | None:
+    """A trained layer is asked about batch after batch, and preparing its links costs as much as a small one does.
+
+    Scores that are not valid give None.
+    """
+    moves, initial, final = links = [np.frombuffer(each, dtype) for each in (transitions, start, end)]
+    return Links(moves.reshape(len(initial), -1), initial, final) if np.concatenate(links).max() < np.inf else None
 
 
 class _Packed:
     """A padded batch with its real steps laid end to end."""
 
     def __init__(self, emissions: Tensor, mask: Tensor, *links: Tensor) -> None:
-        scores, self.mask, *moves = arrays(emissions, mask, *links)
-        self.dtype, self.lengths = scores.dtype, self.mask.sum(axis=1)
+        scores, self.mask, moves, start, end = arrays(emissions, mask, *links)
+        self.dtype, self.lengths = scores.dtype, np.add.reduce(self.mask, axis=1)
         starts = starts_of(self.lengths)
-        self.places = None if starts[-1] == self.mask.size else np.flatnonzero(self.mask)
-        prepared = (
-            Links(*moves) if wants_gradient(*links) else _known_links(self.dtype, *[each.tobytes() for each in moves])
-        )
-        self.chains = Chains(Scores(self.packed(scores)), prepared, starts)
+        self.places = None if starts[-1] == self.mask.size else self.mask.ravel().nonzero()[0]
+        rows, known = self.packed(scores), _known_links(self.dtype, moves.tobytes(), start.tobytes(), end.tobytes())
+        # The place of the greatest is that of a NaN too, and takes less time to find than its value.
+        if known is None or not rows.flat[rows.argmax()] < np.inf:
+            chain_tensors.check_scores(emissions, mask, *links)
+        assert known is not None
+        self.chains = Chains(Scores(rows), known, starts)
 
     @functools.cached_property
     def firsts(self) -> Ints:
@@ -50,9 +55,10 @@ class _Packed:
     def padded(self, rows: Any, blank: int) -> Any:
         whole = rows
         if self.places is not None:
-            whole = np.full((self.mask.size, *rows.shape[1:]), blank, rows.dtype)
+            whole = np.empty((self.mask.size, *rows.shape[1:]), rows.dtype)
+            whole.fill(blank)
             whole[self.places] = rows
-        return whole.reshape(*self.mask.shape, *rows.shape[1:])
+        return whole.reshape(self.mask.shape + rows.shape[1:])
 
     def path_scores(self, path: Ints) -> Floats:
         logs, links = self.chains.scores.logs, self.chains.links
@@ -116,6 +122,7 @@ def log_likelihood(emissions: Tensor, mask: Tensor, *rest: Tensor) -> Tensor:
 
 def marginals(*arguments: Tensor) -> tuple[Tensor, Tensor]:
     if wants_gradient(*arguments):
+        chain_tensors.check_scores(*arguments)
         return chain_tensors.marginals(*arguments)
     batch = _Packed(*arguments)
     found = passes.smoothed(batch.chains)

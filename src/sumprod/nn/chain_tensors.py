@@ -10,8 +10,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from sumprod.nn.checks import check_logs
 from sumprod.nn.logs import entropy_of, finite, levelled, log_max, log_sum, normalised, sealed, weighted
 from sumprod.nn.propagation import Reduction
+
+LINKS = ("transitions", "start_transitions", "end_transitions")
 
 
 class Sweep(NamedTuple):
@@ -20,6 +23,13 @@ class Sweep(NamedTuple):
     incoming: list[Tensor]  # Into each step.
     before: list[Tensor]  # Out of the last step before each that is not masked.
     total: Tensor
+
+
+def check_scores(emissions: Tensor, mask: Tensor, *links: Tensor) -> None:
+    """Refuse NaN and `+inf`, except in padding."""
+    check_logs(emissions, "emissions", mask[..., None])
+    for name, link in zip(LINKS, links, strict=True):
+        check_logs(link, name)
 
 
 def sweep(
@@ -93,6 +103,7 @@ def entropy(emissions: Tensor, mask: Tensor, transitions: Tensor, start: Tensor,
     return forward.total, each.masked_fill(~mask, 0).sum(1)
 
 
+@torch.no_grad()
 def best_paths(
     emissions: Tensor, mask: Tensor, transitions: Tensor, start: Tensor, end: Tensor
 ) -> tuple[Tensor, Tensor]:

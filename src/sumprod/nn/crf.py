@@ -12,12 +12,11 @@ from sumprod.errors import EvidenceError, ImpossibleEvidenceError, ModelError
 from sumprod.model import options
 from sumprod.nn import chain_kernels, chain_tensors
 from sumprod.nn.bridge import arrays, eager, suits_kernels
-from sumprod.nn.checks import check_logs, check_shape, checked_labels, checked_mask
+from sumprod.nn.chain_tensors import LINKS
+from sumprod.nn.checks import check_shape, checked_labels, checked_mask
 from sumprod.nn.constants import Constants
 from sumprod.nn.constraints import Constraints
 from sumprod.nn.logs import is_readable, working_dtype
-
-_LINKS = ("transitions", "start_transitions", "end_transitions")
 
 
 class CRF(torch.nn.Module):
@@ -57,7 +56,7 @@ class CRF(torch.nn.Module):
         *permitted, self._names = allowed if isinstance(allowed, Constraints) else Constraints(allowed)
         self._allowed = {
             name: _checked_flags(given, getattr(self, name), name)
-            for name, given in zip(_LINKS, permitted, strict=True)
+            for name, given in zip(LINKS, permitted, strict=True)
             if given is not None
         }
         self._constants = Constants()
@@ -75,9 +74,11 @@ class CRF(torch.nn.Module):
         `tags` has the shape (batch, steps). A negative tag is one that is not known, and is summed over. Booleans of
         shape (batch, steps, tags) give a set of possible tags at each step. Tags that are impossible raise.
         """
-        passes, arguments = self._prepared(emissions, mask)
+        passes, arguments = self._prepared(
+            emissions, mask, isinstance(tags, Tensor) and tags.is_cpu and is_readable(tags)
+        )
         tags = self._checked_tags(tags, emissions, arguments[1])
-        found = (passes if tags.is_cpu and is_readable(tags) else chain_tensors).log_likelihood(*arguments, tags)
+        found = passes.log_likelihood(*arguments, tags)
         self._check_possible(found, arguments, tags)
         return found
 
@@ -98,7 +99,7 @@ class CRF(torch.nn.Module):
     @eager
     def entropy(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """The entropy of the distribution over whole paths, in nats, of shape (batch,)."""
-        arguments = self._prepared(emissions, mask)[1]
+        arguments = self._prepared(emissions, mask, compiled=False)[1]
         total, found = chain_tensors.entropy(*arguments)
         self._check_possible(total, arguments)
         return found
@@ -106,38 +107,36 @@ class CRF(torch.nn.Module):
     @eager
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """The best path of each sequence, of shape (batch, steps). It is -1 where masked."""
-        with torch.no_grad():
-            passes, arguments = self._prepared(emissions, mask)
-            total, paths = passes.best_paths(*arguments)
+        passes, arguments = self._prepared(emissions, mask)
+        total, paths = passes.best_paths(*arguments)
         self._check_possible(total, arguments)
-        return paths[:, : emissions.shape[1]]
+        return paths if emissions.shape[1] else paths[:, :0]
 
     def extra_repr(self) -> str:
         return f"num_tags={self.num_tags}"
 
-    def _prepared(self, emissions: Tensor, mask: Tensor | None) -> tuple[Any, tuple[Tensor, ...]]:
+    def _prepared(
+        self, emissions: Tensor, mask: Tensor | None, compiled: bool = True
+    ) -> tuple[Any, tuple[Tensor, ...]]:
         """The module that will do the passes, and its arguments."""
         check_shape(emissions, "emissions", "batch", "steps", self.num_tags)
         mask = checked_mask(mask, emissions.shape[:2], emissions)
         if not emissions.is_floating_point():
             raise EvidenceError(f"emissions must be a tensor of floats, not {emissions.dtype}.")
-        dtype, links = working_dtype(emissions, self.transitions), []
-        for name in _LINKS:
-            link = getattr(self, name).to(dtype)
-            if name in self._allowed:
-                allowed = self._constants.tensor(name, self._allowed[name].copy, link, torch.bool)
-                link = torch.where(allowed, link, -math.inf)
-            links.append(link)
+        links = [self.transitions, self.start_transitions, self.end_transitions]
+        dtype = working_dtype(emissions, links[0])
+        emissions, *links = [each if each.dtype == dtype else each.to(dtype) for each in (emissions, *links)]
+        for name, flags in self._allowed.items():
+            place = LINKS.index(name)
+            allowed = self._constants.tensor(name, flags.copy, links[place], torch.bool)
+            links[place] = torch.where(allowed, links[place], -math.inf)
         if not mask.shape[1]:
             emissions, mask = torch.nn.functional.pad(emissions, (0, 0, 0, 1)), mask.new_zeros(len(mask), 1)
-        arguments = (emissions.to(dtype), mask, *links)
-        is_compiled = self.compiled and suits_kernels(*arguments) and mask.numpy().any()
-        # NumPy passes small arrays in far less time.
-        if not (is_compiled and all(each.max() < math.inf for each in arrays(arguments[0], *links))):
-            check_logs(emissions, "emissions", mask[..., None])
-            for name, link in zip(_LINKS, links, strict=True):
-                check_logs(link, name)
-        return chain_kernels if is_compiled else chain_tensors, arguments
+        arguments = (emissions, mask, *links)
+        if compiled and self.compiled and suits_kernels(*arguments) and np.count_nonzero(mask.numpy()):
+            return chain_kernels, arguments
+        chain_tensors.check_scores(*arguments)
+        return chain_tensors, arguments
 
     def _checked_tags(self, tags: Tensor, emissions: Tensor, mask: Tensor) -> Tensor:
         is_sets = isinstance(tags, Tensor) and tags.dtype == torch.bool and tags.shape == emissions.shape
@@ -157,7 +156,7 @@ class CRF(torch.nn.Module):
         return tags
 
     def _check_possible(self, totals: Tensor, arguments: tuple[Tensor, ...], tags: Tensor | None = None) -> None:
-        if not totals.numel() or not is_readable(totals) or totals.detach().min().item() != -math.inf:
+        if not is_readable(totals) or -math.inf not in totals.tolist():
             return
         emissions, mask, *links = arguments
         sequence = int(totals.argmin())

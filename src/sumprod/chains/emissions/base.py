@@ -8,7 +8,7 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, frozen
 from sumprod.chains.potentials import Scores
-from sumprod.chains.readings import gathered, numeric_sequences, place_of
+from sumprod.chains.readings import gathered, numeric_sequences, place_of, plain_reading
 from sumprod.errors import EvidenceError, ModelError, QueryError
 from sumprod.factors.tables import real_array
 
@@ -91,6 +91,10 @@ class Emissions:
                 raise ModelError(f"The log-likelihoods have shape {found.shape}, but must have shape {wanted}.")
             logs[seen] = found
         return Scores(logs)
+
+    def score_plain(self, reading: Any) -> Floats | None:
+        """One reading's scores, if it is too plain to need `read`. One that `read` refuses must score no number."""
+        return None
 
     def for_data(self, data: Any) -> "Emissions":
         """Emissions that can `read` this data, even if they have no parameters yet."""
@@ -184,6 +188,9 @@ class LogLikelihoods(BuiltIn):
 
     def scores(self, values: Floats, states: int) -> Scores:
         return Scores(values)
+
+    def score_plain(self, reading: Any) -> Floats | None:
+        return None if (values := plain_reading(reading)) is None else values[0]
 
     def improved(self, values: Any, weights: Floats, settings: Settings) -> Emissions:
         return self

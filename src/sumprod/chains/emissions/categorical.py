@@ -1,23 +1,26 @@
 """Readings that are symbols."""
 
+import functools
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sumprod.algebra.arrays import Floats, Ints, frozen, log
-from sumprod.chains import parameters
 from sumprod.chains.drawing import draw_rows
 from sumprod.chains.emissions.base import BuiltIn, Settings
 from sumprod.chains.labels import Labels, label_sequences, names_in, positions_of
+from sumprod.chains.parameters import distributions, free_entries, log_prior, normalise
 from sumprod.chains.potentials import Scores
 from sumprod.chains.products import Size, count_of, size_for
 from sumprod.chains.readings import check_unambiguous
-from sumprod.errors import ModelError
+from sumprod.errors import ModelError, UnknownNameError
 from sumprod.model.holders import check_order, labels_of
 from sumprod.model.states import CountedStates, StatesLike, as_states
 from sumprod.runtime import kernel
 from sumprod.runtime.threads import by_rows
+
+_SYMBOL = (str, int, float, np.integer)
 
 
 class Categorical(BuiltIn):
@@ -44,7 +47,7 @@ class Categorical(BuiltIn):
         self.is_complete = probabilities is not None
         if probabilities is None:
             return
-        table = parameters.distributions(probabilities, "probabilities", (2,), "(states, symbols)")
+        table = distributions(probabilities, "probabilities", (2,), "(states, symbols)")
         count = table.shape[1]
         self._symbols = self._symbols or as_states(count, "symbols")
         if self._symbols.count != count:
@@ -52,17 +55,17 @@ class Categorical(BuiltIn):
         if labels := labels_of(probabilities):
             self.row_labels = labels[:1]
             check_order(labels[1], self._symbols.names, "The columns of probabilities", "the symbols")
-        self._hold(table)
+        self._hold(table, np.vstack([log(table.T), np.zeros(len(table))]))
 
-    def _hold(self, table: Floats) -> "Categorical":
-        """Take probabilities that need no check."""
-        self._probabilities, self.is_complete = frozen(table), True
-        self.state_count, self.parameters = len(table), parameters.free_entries(table)
-        # The last row is for a missing reading.
-        logs = np.zeros((table.shape[1] + 1, len(table)))
-        logs[:-1] = log(table.T)
-        self._scores = Scores(logs)
+    def _hold(self, table: Floats, logs: Floats) -> "Categorical":
+        """Take probabilities that need no check, and their logs by symbol, with a last row for a missing reading."""
+        self._probabilities, self._scores = frozen(table), Scores(logs)
+        self.is_complete, self.state_count = True, table.shape[0]
         return self
+
+    @functools.cached_property
+    def parameters(self) -> int:  # type: ignore[override]
+        return free_entries(self._probabilities) if self.is_complete else 0
 
     @property
     def probabilities(self) -> Floats:
@@ -84,10 +87,16 @@ class Categorical(BuiltIn):
     def read(self, data: Any, states: int) -> Labels:
         check_unambiguous(data, 1)
         labels = label_sequences(data, "symbol")
-        return Labels(positions_of(labels, self._symbols, "symbol"), labels.starts, labels.batched)
+        return Labels(frozen(positions_of(labels, self._symbols, "symbol").view()), labels.starts, labels.batched)
 
     def scores(self, values: Ints, states: int) -> Scores:
         return self._scores.at(values)
+
+    def score_plain(self, reading: Any) -> Floats | None:
+        try:
+            return self._scores.logs[self._symbols.find(reading, "")] if isinstance(reading, _SYMBOL) else None
+        except UnknownNameError:
+            return None
 
     def for_data(self, data: Any) -> "Categorical":
         if self._symbols:
@@ -97,7 +106,8 @@ class Categorical(BuiltIn):
     def free_parameters(self, values: Ints) -> int:
         # The data has no say in how the states share out a symbol that never occurs.
         occurs = np.bincount(values, minlength=self._symbols.count + 1)[:-1] > 0
-        return max(parameters.free_entries(self._probabilities[:, occurs]), 0) if occurs.any() else 0
+        table = self._probabilities.compress(occurs, axis=1)
+        return max(free_entries(table), 0) if table.size else 0
 
     def guess(self, values: Ints, labels: Ints | None, states: int, generator: np.random.Generator) -> "Categorical":
         count = self._symbols.count
@@ -111,21 +121,25 @@ class Categorical(BuiltIn):
         return Categorical(table / table.sum(axis=1, keepdims=True), self._symbols)
 
     def improved(self, values: Ints, weights: Floats, settings: Settings) -> "Categorical":
-        steps, states = weights.shape
+        (steps, states), symbols, old = weights.shape, self._symbols.count, self._probabilities
         size, run = size_for(states, steps), _count_symbols.sized(weights.size)
 
         def count(first: int, stop: int) -> Floats:
-            counts = np.zeros((self._symbols.count + 1, states))
+            counts = np.zeros((symbols + 1, states))
             run(size, values[first:stop], weights[first:stop], counts)
             return counts
 
         # Each share has a table of its own, which must not cost more than its steps do.
-        counts = np.add.reduce(by_rows(count, steps, weights.size * (steps > 16 * self._symbols.count)))
-        table = parameters.normalised(counts[:-1].T, self._probabilities, settings.pseudocount)
-        return Categorical(symbols=self._symbols)._hold(table)
+        counts, *others = by_rows(count, steps, weights.size * (steps > 16 * symbols))
+        for other in others:
+            counts += other
+        table, better = np.empty(old.shape), object.__new__(Categorical)
+        _normalise_symbols.sized(10 * old.size)(counts, old, settings.pseudocount, table)
+        better._symbols = self._symbols
+        return better._hold(table, counts)
 
     def log_prior(self, settings: Settings) -> float:
-        return parameters.log_prior(self._probabilities, settings.pseudocount)
+        return log_prior(self._probabilities, settings.pseudocount)
 
 
 @kernel
@@ -135,3 +149,11 @@ def _count_symbols(size: Size, symbols: Ints, weights: Floats, counts: Floats) -
         own, total = weights[step], counts[symbols[step]]
         for state in range(count_of(size, len(own))):
             total[state] += own[state]
+
+
+@kernel
+def _normalise_symbols(counts: Floats, old: Floats, pseudocount: float, table: Floats) -> None:
+    """Fill `table` (states, symbols), and turn `counts` (symbols + 1, states) into its logs and a row of zeros."""
+    for state in range(len(table)):
+        normalise(counts[:, state], old[state], pseudocount, table[state], counts[:, state])
+        counts[-1, state] = 0.0

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from sumprod.algebra.arrays import Flags, Floats, Ints, frozen, starts_of
 from sumprod.chains.emissions.statistics import LEAST_WEIGHT
-from sumprod.chains.passes import allocate
 from sumprod.chains.products import Size, count_of, size_for
 from sumprod.runtime import kernel
 from sumprod.runtime.threads import by_rows
@@ -17,14 +17,17 @@ _LANES = 128
 _STEPS_A_PRODUCT = 1 << 14
 
 
-def diagonal_logs(values: Floats, mean: Floats, variance: Floats) -> Floats:
-    """Log densities as (steps, states), from a mean and a variance of shape (states, width)."""
-    logs = allocate((len(values), len(mean)), "The log-likelihoods")
+def diagonal_terms(mean: Floats, variance: Floats) -> Floats:
+    """Means, scales and offsets as (3, width, states), from a mean and a variance of shape (states, width)."""
     sd = np.sqrt(variance.T)
-    terms = np.array([mean.T, math.sqrt(0.5) / sd, -np.log(sd) - _HALF_LOG_TAU], order="C")
-    work, readings = logs.size * values.shape[1], frozen(values.view())
-    size, run = size_for(len(mean), len(values)), _diagonal_logs.sized(work)
-    by_rows(lambda first, stop: run(size, readings[first:stop], terms, logs[first:stop]), len(values), work)
+    return np.array([mean.T, math.sqrt(0.5) / sd, -np.log(sd) - _HALF_LOG_TAU], order="C")
+
+
+def diagonal_logs(values: Floats, terms: Floats, logs: Floats) -> Floats:
+    """Fill `logs` (steps, states) with log densities."""
+    (steps, states), work = logs.shape, logs.size * values.shape[1]
+    size, run, readings = size_for(states, steps), _diagonal_logs.sized(work), frozen(values.view())
+    by_rows(lambda first, stop: run(size, readings[first:stop], terms, logs[first:stop]), steps, work)
     return logs
 
 
@@ -59,31 +62,40 @@ def _patterns(values: Floats) -> Iterator[tuple[Flags, Ints | slice]]:
             yield is_seen[steps[0]], steps
 
 
-def full_logs(values: Floats, mean: Floats, cov: Floats) -> Floats:
-    """Log densities as (steps, states), from means (states, width) and covariances (states, width, width)."""
-    logs = allocate((len(values), len(mean)), "The log-likelihoods")
+class Whitening(NamedTuple):
+    mean: Floats  # (states, width)
+    factors: Floats  # (states, width, width): Cholesky's, of the covariances.
+    offsets: Floats  # (states,): the log density at the mean.
+
+
+def whitening(mean: Floats, cov: Floats) -> Whitening:
+    factors = np.asarray(np.linalg.cholesky(cov), np.float64)
+    offsets = -np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1) - mean.shape[1] * _HALF_LOG_TAU
+    return Whitening(np.array(mean, order="C"), factors, offsets)
+
+
+def full_logs(values: Floats, whole: Whitening, cov: Floats, logs: Floats) -> Floats:
+    """Fill `logs` (steps, states) with log densities. `whole` is that of `cov`, for readings with no blank."""
     for seen, steps in _patterns(values):
         if isinstance(steps, slice):
-            _whitened_logs(values, mean, cov, logs)
-        else:
-            own = np.empty((len(steps), len(mean)))
-            _whitened_logs(values[np.ix_(steps, seen)], mean[:, seen], cov[:, seen][:, :, seen], own)
-            logs[steps] = own
-    if np.isnan(values[:, 0]).any():
-        logs[np.isnan(values).all(axis=1)] = 0
+            return whitened_logs(values, whole, logs)
+        part = whitening(whole.mean[:, seen], cov[:, seen][:, :, seen])
+        logs[steps] = whitened_logs(values[np.ix_(steps, seen)], part, np.empty((len(steps), len(cov))))
+    logs[np.isnan(values).all(axis=1)] = 0
     return logs
 
 
-def _whitened_logs(values: Floats, mean: Floats, cov: Floats, logs: Floats) -> None:
-    width, factors = values.shape[1], np.asarray(np.linalg.cholesky(cov), np.float64)
-    offsets = -np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1) - width * _HALF_LOG_TAU
-    work, readings, centres = logs.size * (2 + width * width / 8), frozen(values.view()), np.array(mean, order="C")
+def whitened_logs(values: Floats, terms: Whitening, logs: Floats) -> Floats:
+    """`full_logs` where a blank gives NaN."""
+    width = values.shape[1]
+    work, readings = logs.size * (2 + width * width / 8), frozen(values.view())
     run = _full_logs.sized(work)
 
     def fill(first: int, stop: int) -> None:
-        run(readings[first:stop], centres, factors, offsets, np.empty((2, width + 1, _LANES)), logs[first:stop])
+        run(readings[first:stop], *terms, np.empty((2, width + 1, _LANES)), logs[first:stop])
 
     by_rows(fill, len(values), work)
+    return logs
 
 
 @kernel

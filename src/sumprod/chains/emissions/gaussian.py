@@ -1,5 +1,6 @@
 """Readings that are real numbers or vectors of them."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,12 @@ from numpy.typing import ArrayLike
 
 from sumprod.algebra.arrays import Floats, Ints, frozen
 from sumprod.chains import parameters
+from sumprod.chains.emissions import densities
 from sumprod.chains.emissions.base import BuiltIn, Settings
-from sumprod.chains.emissions.densities import diagonal_logs, full_logs, full_moments
 from sumprod.chains.emissions.statistics import LEAST_WEIGHT, rough_clusters, weighted_moments
+from sumprod.chains.passes import allocate
 from sumprod.chains.potentials import Scores
+from sumprod.chains.readings import plain_reading
 from sumprod.errors import ModelError
 from sumprod.factors.tables import real_array
 from sumprod.model.holders import labels_of
@@ -121,10 +124,23 @@ class Gaussian(BuiltIn):
     def moments(self) -> tuple[Floats, Floats]:
         return self._mean, self._variance if self._mean.ndim == 1 else self.cov
 
-    def scores(self, values: Floats, states: int) -> Scores:
+    @functools.cached_property
+    def _terms(self) -> Any:
         if self.full:
-            return Scores(full_logs(values, self._centres, self._cov))
-        return Scores(diagonal_logs(values, self._centres, self._variance.reshape(self._centres.shape)))
+            return densities.whitening(self._centres, self._cov)
+        return densities.diagonal_terms(self._centres, self._variance.reshape(self._centres.shape))
+
+    def scores(self, values: Floats, states: int) -> Scores:
+        logs = allocate((len(values), len(self._centres)), "The log-likelihoods")
+        if self.full:
+            return Scores(densities.full_logs(values, self._terms, self._cov, logs))
+        return Scores(densities.diagonal_logs(values, self._terms, logs))
+
+    def score_plain(self, reading: Any) -> Floats | None:
+        if (values := plain_reading(reading, self.width)) is None:
+            return None
+        fill = densities.whitened_logs if self.full else densities.diagonal_logs
+        return fill(values, self._terms, np.empty((1, len(self._centres))))[0]
 
     def guess(self, values: Floats, labels: Ints | None, states: int, generator: np.random.Generator) -> "Gaussian":
         centres, within = rough_clusters(values, labels, states, generator)
@@ -138,7 +154,7 @@ class Gaussian(BuiltIn):
         # Moments are taken about the old means, so that a narrow state far from zero loses no digits.
         old = self._variance.reshape(self._centres.shape)
         if self.full:
-            totals, shift, products = full_moments(values, weights, self._centres, self._cov)
+            totals, shift, products = densities.full_moments(values, weights, self._centres, self._cov)
             cov = products - shift[:, :, np.newaxis] * shift[:, np.newaxis]
             totals, variance = np.broadcast_to(totals[:, np.newaxis], old.shape), np.diagonal(cov, axis1=1, axis2=2)
         else:

@@ -1,5 +1,6 @@
 """Readings that are counts."""
 
+import functools
 import math
 from typing import Any
 
@@ -11,9 +12,10 @@ from sumprod.chains import parameters
 from sumprod.chains.emissions.base import BuiltIn, Settings
 from sumprod.chains.emissions.statistics import LEAST_WEIGHT, rough_clusters, weighted_moments
 from sumprod.chains.potentials import Scores
-from sumprod.chains.readings import Sequences, numeric_sequences, place_of
+from sumprod.chains.readings import Sequences, numeric_sequences, place_of, plain_reading
 from sumprod.errors import EvidenceError
 from sumprod.model.holders import labels_of
+from sumprod.runtime import kernel
 
 
 class Poisson(BuiltIn):
@@ -66,14 +68,21 @@ class Poisson(BuiltIn):
             )
         return found
 
+    @functools.cached_property
+    def _terms(self) -> Floats:
+        return np.stack([self._table.T, log(self._table.T)], axis=1).copy()
+
     def scores(self, values: Floats, states: int) -> Scores:
-        scores = _column_scores(values[:, 0], self._table[:, 0])
+        scores = _column_scores(values[:, 0], self._terms[:1])
         if self.width == 1:
             return scores
         logs = scores.dense()
         for column in range(1, values.shape[1]):
-            logs += _column_scores(values[:, column], self._table[:, column]).dense()
+            logs += _column_scores(values[:, column], self._terms[column : column + 1]).dense()
         return Scores(logs)
+
+    def score_plain(self, reading: Any) -> Floats | None:
+        return None if (values := plain_reading(reading, self.width)) is None else _logs(values, self._terms)[0]
 
     def guess(self, values: Floats, labels: Ints | None, states: int, generator: np.random.Generator) -> "Poisson":
         centres, _ = rough_clusters(values, labels, states, generator)
@@ -86,16 +95,32 @@ class Poisson(BuiltIn):
         return Poisson(np.where(totals > LEAST_WEIGHT, means, self._table).reshape(self._rates.shape))
 
 
-def _column_scores(counts: Floats, rates: Floats) -> Scores:
+def _column_scores(counts: Floats, terms: Floats) -> Scores:
     """A row for each count that may occur, after one for a missing reading."""
     shifted = np.fmax(counts + 1, 0)
     if (highest := shifted.max(initial=0)) <= len(counts):
         distinct, index = np.arange(highest + 1), shifted.astype(np.int64)
     else:
         distinct, index = np.unique(shifted, return_inverse=True)
-    seen = np.maximum(distinct - 1, 0)[:, np.newaxis]
-    logs = np.multiply(seen, log(rates), out=np.zeros((len(seen), len(rates))), where=seen > 0)
-    logs -= rates
-    logs -= np.fromiter(map(math.lgamma, (seen[:, 0] + 1).tolist()), np.float64, len(seen))[:, np.newaxis]
-    logs[distinct == 0] = 0
-    return Scores(logs, index)
+    return Scores(_logs(np.where(distinct, distinct - 1, np.nan).reshape(-1, 1), terms), index)
+
+
+def _logs(counts: Floats, terms: Floats) -> Floats:
+    logs = np.zeros((counts.shape[0], terms.shape[2]))
+    _add_logs.sized(counts.size * (20 + terms.shape[2]))(counts, terms, logs)
+    return logs
+
+
+@kernel
+def _add_logs(counts: Floats, terms: Floats, logs: Floats) -> None:
+    """logs[t] += count * log rate - rate - log count!, for each column that is seen. What is no count gives NaN.
+
+    `terms` (width, 2, states) has the rates and their logs.
+    """
+    for step in range(len(counts)):
+        for column in range(counts.shape[1]):
+            count, rates, log_rates = counts[step, column], terms[column, 0], terms[column, 1]
+            if count == count:
+                orders = math.lgamma(count + 1) if count >= 0 and count % 1 == 0 else math.nan
+                for state in range(len(rates)):
+                    logs[step, state] += (count * log_rates[state] if count else 0.0) - rates[state] - orders
