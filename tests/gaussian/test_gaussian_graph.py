@@ -54,6 +54,38 @@ def test_bulk_factors_equal_single_ones():
     assert_same(bulk, single)
 
 
+def test_factors_on_numbers_are_the_same_whether_or_not_they_wait(tmp_path):
+    rng, plain, arrays = np.random.default_rng(0), sp.GaussianGraph(), sp.GaussianGraph()
+    for number in range(40):
+        scope, noise = {number, *rng.integers(number + 1, size=number % 3).tolist()}, ["sd", "variance", "precision"]
+        numbers = rng.uniform(0.5, 2, len(scope) + 2).tolist()
+        for graph, (value, spread, *gains) in [(plain, numbers), (arrays, map(np.array, numbers))]:
+            graph.add_variable(f"v{number}")
+            graph.add_factor(dict(zip(scope, gains, strict=True)), value, **{noise[number // 3 % 3]: spread})
+            graph.add_prior(f"v{number}", value, sd=spread)
+    assert not plain._groups and not arrays._waiting and plain.factor_count == arrays.factor_count == 80
+    engine, twin = sp.infer(plain), plain.copy()
+    sp.write(plain, tmp_path / "plain.sumprod")
+    assert_same(plain, arrays)
+    plain.add_prior("v0", 100, sd=0.01)
+    for same in (engine.model, twin, sp.read(tmp_path / "plain.sumprod")):
+        assert_same(same, arrays)
+    assert sp.infer(plain).marginals()["v0"].mean > 99
+
+
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_array])
+def test_a_precision_with_entries_out_of_order_repeated_or_zero(form):
+    values, places = np.array([-1, 1.5, 0, 0.5, 3, -1 + 1e-9, 1]), np.array([1, 0, 2, 0, 1, 0, 2])
+    given = form((values.copy(), places.copy(), [0, 4, 6, 7]), shape=(3, 3))
+    graph = sp.GaussianGraph.from_precision(given, [1, 2, 3])
+    assert np.array_equal(given.data, values) and np.array_equal(given.indices, places)
+    given.data[:] = 0
+    assert sp.infer(graph).marginals().mean == pytest.approx([1, 1, 3])
+    assert sp.infer(graph).plan().width == 2
+    with pytest.raises(sp.ModelError, match=r"5.0 at \[0, 1\] and 0.0 at \[1, 0\]"):
+        sp.GaussianGraph.from_precision(form([[1, 5], [0, 1]]))
+
+
 def test_every_form_of_a_precision():
     matrix, names = np.array([[2.0, -1], [-1, 3]]), ["a", "b"]
     expected = sp.GaussianGraph.from_precision(matrix, [1, 2], names=names)

@@ -117,7 +117,60 @@ def test_a_forest_that_loses_its_digits_is_not_called_exact():
     assert sp.infer(tight_chain(1e-7)).marginals().mean == pytest.approx(np.full(5, 2.2))
 
 
-@pytest.mark.parametrize("query", ["top_k", "marginal_map", "predict", "steps"])
+@pytest.mark.parametrize("query", ["top_k", "marginal_map", "predict"])
 def test_questions_about_states_name_what_to_use(query):
     with pytest.raises(sp.QueryError, match="Use "):
         getattr(sp.infer(tight_chain(1), "bp"), query)(1)
+
+
+def grid(anchor=0.1, seed=0):
+    information = np.random.default_rng(seed).normal(size=64)
+    return sp.GaussianGraph.from_precision(grid_precision(8, anchor), information)
+
+
+@pytest.mark.parametrize("options", [{}, {"schedule": "parallel", "damping": 0.2}])
+def test_steps_end_where_marginals_does(options):
+    engine = sp.infer(grid(), "bp", **options)
+    steps, posterior = list(engine.steps({"3": 1})), engine.marginals({"3": 1})
+    assert [step.iteration for step in steps] == list(range(1, posterior.report.iterations + 1))
+    assert np.array_equal(steps[-1].beliefs.mean, posterior.mean) and steps[-1].free_energy == -posterior.log_z
+    third = sp.infer(grid(), "bp", max_iterations=3, tolerance=0, **options)
+    assert np.array_equal(steps[2].beliefs.variance, third.marginals({"3": 1}).variance)
+    sixth = third.marginals({"3": 1}, warm_start=steps[2].beliefs)
+    assert np.allclose(sixth.mean, steps[5].beliefs.mean, rtol=0, atol=1e-12)
+    with pytest.raises(sp.QueryError, match="one case"):
+        engine.steps([{}, {}])
+    with pytest.raises(sp.QueryError, match="Use 'bp'"):
+        sp.infer(grid()).steps()
+
+
+def test_a_warm_start_saves_sweeps_and_changes_no_answer():
+    engine, near = sp.infer(grid(), "bp"), sp.infer(grid(0.1001), "bp")
+    earlier = engine.marginals({"3": 1})
+    assert engine.marginals({"3": 1}, warm_start=earlier).report.iterations == 1
+    for asked, evidence, gains in [
+        (near, {"3": 1.001}, True),
+        (engine, [{"3": 1}, {"3": 1.001}], True),
+        (near, {"4": 1}, False),
+    ]:
+        cold, warm = asked.marginals(evidence), asked.marginals(evidence, warm_start=earlier)
+        assert np.allclose([warm.mean, warm.variance], [cold.mean, cold.variance], rtol=0, atol=1e-7)
+        assert np.all(warm.report.iterations < cold.report.iterations) == gains
+    with pytest.raises(sp.QueryError, match="warm_start must be"):
+        engine.marginals(warm_start=sp.infer(grid()).marginals())
+
+
+@pytest.mark.parametrize("tree", [False, True])
+def test_a_warm_start_with_vectors(tree):
+    engine = sp.infer(random_model(1, tree=tree, strength=0.3)[0], "bp")
+    assert engine.marginals(warm_start=engine.marginals()).report.iterations == 1
+
+
+@pytest.mark.parametrize(
+    "precision", [grid_precision(4, 0.1).toarray(), np.eye(3) * 2 - np.eye(3, k=1) - np.eye(3, k=-1)]
+)
+def test_messages_that_do_not_fit_the_numbers_are_dropped(precision):
+    earlier = sp.infer(sp.GaussianGraph.from_precision(1e6 * precision), "bp").marginals()
+    graph = sp.GaussianGraph.from_precision(precision, np.ones(len(precision)))
+    found = sp.infer(graph, "bp").marginals(warm_start=earlier)
+    assert np.allclose(found.mean, np.linalg.solve(precision, np.ones(len(precision))))

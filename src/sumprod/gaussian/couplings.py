@@ -17,9 +17,7 @@ class Network(NamedTuple):
     layout: Layout
     blocks: Floats  # The diagonal blocks of `precision`.
     precision: Any  # Of the free components.
-    inwards: (
-        Ints  # The factors, in the order of a sweep's first half. On a forest that is from the leaves to the roots.
-    )
+    inwards: Ints  # The factors, in the order of a sweep's first half. On a forest, from the leaves to the roots.
     is_forest: bool
 
 
@@ -39,7 +37,8 @@ def network_of(system: System, is_free: Flags, order: Ints | None, reserve: Rese
     def slots(factors: Ints, columns: Ints) -> Ints:
         return np.searchsorted(keys, factors * len(components) + columns)
 
-    weights = system.weights[:, components].tocoo()
+    free_weights = system.terms.weights.to_scipy(system.size)[:, components]
+    weights, precision = free_weights.tocoo(), sparse.csr_array(free_weights.T @ free_weights)
     by_row = [own.repeat(height) for own, height in zip(numbers, system.heights, strict=False)]
     factors = np.concatenate([np.empty(0, np.int64), *by_row])[weights.row]
     is_kept = factors >= 0
@@ -49,6 +48,7 @@ def network_of(system: System, is_free: Flags, order: Ints | None, reserve: Rese
     entries = [(product.row, product.col, product.data)]
     if system.precision is not None:
         given = system.precision[components][:, components].tocoo()
+        precision += given
         is_kept = owners[given.row] != owners[given.col]
         rows, columns, count = given.row[is_kept], given.col[is_kept], len(sizes)
         wanted = np.minimum(owners[rows], owners[columns]) * count + np.maximum(owners[rows], owners[columns])
@@ -56,7 +56,7 @@ def network_of(system: System, is_free: Flags, order: Ints | None, reserve: Rese
         entries.append((slots(factors, rows), slots(factors, columns), given.data[is_kept]))
     coupling_starts = starts_of(widths**2)
     couplings = sum(_blocks(slot_starts[edge_starts], factor_of_slot, *each) for each in entries)
-    precision = system.precision_among(components).tocoo()
+    precision = precision.tocoo()
     layout = Layout(
         starts,
         starts_of(sizes**2),

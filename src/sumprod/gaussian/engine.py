@@ -1,6 +1,7 @@
 """What the two Gaussian engines share: evidence, batches and results."""
 
 import warnings
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
@@ -28,6 +29,11 @@ class Solution(NamedTuple):
     triangles: Floats | None  # Laid out as in `Covariances`, for those components alone.
     log_determinant: float  # Of their precision.
     report: Report
+    messages: Any = None  # From which a later query may start.
+
+
+# It puts the means into each row of `points`, as `Engine._solve` does.
+Solver = Callable[[Flags, Floats, bool], Solution]
 
 
 class _Answer(NamedTuple):
@@ -36,6 +42,7 @@ class _Answer(NamedTuple):
     log_score: Floats
     log_z: Floats
     report: Report
+    messages: Any = None
 
 
 class Engine:
@@ -70,18 +77,16 @@ class Engine:
         >>> a.mean, a.sd
         (1.5, 0.5)
         """
-        ids = None if targets is None else np.unique(self._system.variables.select(targets, ordered=False))
-        answer = self._answer(evidence, with_covariances=True)
-        return GaussianPosterior(self._system, answer.means, answer.covariances, answer.log_z, answer.report, ids)
+        return self._posterior(self._targets(targets), self._answer(self._observed(evidence), True, self._solve))
 
     def log_z(self, evidence: Any = None) -> Any:
         """The natural log of the integral of the product of all factors over the unobserved variables."""
-        answer = self._answer(evidence, with_covariances=False)
+        answer = self._answer(self._observed(evidence), False, self._solve)
         return reported(np.asarray(answer.log_z), answer.report)
 
     def map(self, evidence: Any = None) -> Mode:
         """The most probable values. They are the means, found without the work for covariances."""
-        answer = self._answer(evidence, with_covariances=False)
+        answer = self._answer(self._observed(evidence), False, self._solve)
         values = Values(self._system, answer.means, ("case",) * (answer.means.ndim - 1), answer.report)
         return Mode(values, answer.log_score)
 
@@ -102,8 +107,8 @@ class Engine:
     def predict(self, frame: Any, targets: Selection | None = None) -> NoReturn:
         raise QueryError("predict is for variables with states. Use marginals(frame, targets).to_frame().")
 
-    def steps(self, evidence: Any = None) -> NoReturn:
-        raise QueryError("steps is for variables with states. Use 'bp' with max_iterations and tolerance=0.")
+    def steps(self, evidence: Any = None) -> Iterator[Any]:
+        raise QueryError(f"The method {self.method!r} has no steps for real variables. Use 'bp'.")
 
     def __repr__(self) -> str:
         return f"<{self.method!r} engine for {self._model!r}>"
@@ -112,11 +117,21 @@ class Engine:
         """Put the means into each row of `points`, which has the observed values, and zero where `is_free`."""
         raise NotImplementedError
 
-    def _means(self, is_free: Flags, observed: Floats, with_covariances: bool = False) -> tuple[Floats, Solution]:
+    def _targets(self, targets: Selection | None) -> Ints | None:
+        return None if targets is None else np.unique(self._system.variables.select(targets, ordered=False))
+
+    def _posterior(self, ids: Ints | None, answer: _Answer) -> GaussianPosterior:
+        means, covariances, _, log_z, report, messages = answer
+        return GaussianPosterior(self._system, means, covariances, log_z, report, ids, messages)
+
+    def _means(
+        self, is_free: Flags, observed: Floats, solve: Solver, with_covariances: bool = False
+    ) -> tuple[Floats, Solution]:
         points = np.where(is_free, 0.0, observed)
         with np.errstate(over="ignore", invalid="ignore"):
-            solution = self._solve(is_free, points, with_covariances)
-        for component in (~np.isfinite(points)).nonzero()[1][:1]:
+            solution = solve(is_free, points, with_covariances)
+        if not np.isfinite(points).all():
+            component = (~np.isfinite(points)).nonzero()[1][0]
             name = self._system.variables[int(self._system.owners[component])]
             raise QueryError(f"The mean of {name!r} passes the range of floats. Use other units.")
         return points, solution
@@ -131,10 +146,15 @@ class Engine:
         step = max(1, _CHUNK // (self._system.size + len(self._system.targets) + 1))
         return [cases[start : start + step] for start in range(0, len(cases), step)]
 
-    def _answer(self, evidence: Any, with_covariances: bool) -> _Answer:
-        system, (means, batched) = self._system, self._observed(evidence)
-        patterns, starts = list(patterns_of(means)), triangle_starts(system.variables.counts)
-        shape = (len(patterns), int(starts[-1]) * with_covariances)
+    def _answer(
+        self, observed: tuple[Floats, bool], with_covariances: bool, solve: Solver, warns: bool = True
+    ) -> _Answer:
+        system, (means, batched) = self._system, observed
+        patterns, starts = (
+            list(patterns_of(means)),
+            triangle_starts(system.variables.counts[: None if with_covariances else 0]),
+        )
+        shape = (len(patterns), int(starts[-1]))
         self._reserve(8 * (shape[0] + 4) * shape[1], "the covariances", "Ask about fewer cases, or use map for means.")
         covariances = Covariances(np.zeros(shape), starts, np.empty(len(means), np.int64))
         log_score, log_z = np.empty((2, len(means)))
@@ -142,16 +162,18 @@ class Engine:
         for number, (is_free, same) in enumerate(patterns):
             covariances.patterns[same] = number
             for cases in self._chunks(same):
-                points, solution = self._means(is_free, means[cases], with_covariances)
+                points, solution = self._means(is_free, means[cases], solve, with_covariances)
                 means[cases], log_score[cases] = points, system.log_score(points)
                 log_z[cases] = log_score[cases] + (len(solution.components) * LOG_TWO_PI - solution.log_determinant) / 2
                 reports.append((cases, solution.report))
             if solution.triangles is not None:
                 covariances.triangles[number, self._triangle_places(solution.components, starts)] = solution.triangles
-        report = self._report(reports, len(means), batched)
+        report = self._report(reports, len(means), batched, warns)
         if batched:
             return _Answer(means, covariances, log_score, log_z, report)
-        return _Answer(means[0], covariances._replace(patterns=np.array(0)), log_score[0], log_z[0], report)
+        return _Answer(
+            means[0], covariances._replace(patterns=np.array(0)), log_score[0], log_z[0], report, solution.messages
+        )
 
     def _triangle_places(self, components: Ints, starts: Ints) -> Ints:
         """Where the covariances among free components lie among those of all components."""
@@ -160,7 +182,7 @@ class Engine:
         rows, columns = components.repeat(lengths), components[runs(np.arange(len(components)), lengths)]
         return starts[rows] + columns - rows
 
-    def _report(self, reports: list[tuple[Ints, Report]], count: int, batched: bool) -> Report:
+    def _report(self, reports: list[tuple[Ints, Report]], count: int, batched: bool, warns: bool = True) -> Report:
         report = reports[0][1] if reports else Report(self.method, True)
         if batched:
             fields: dict[str, Any] = {}
@@ -172,7 +194,7 @@ class Engine:
                         fields[name][cases] = value
                     frozen(fields[name])
             report = report._replace(exact=all(each.exact for _, each in reports), **fields)
-        if self._warns and not np.all(report.converged):
+        if warns and self._warns and not np.all(report.converged):
             message = f"{self.method!r} did not converge within {np.max(report.iterations):,} iterations. Try 'exact'."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return report

@@ -18,7 +18,7 @@ from sumprod.model.results import Report
 from sumprod.model.variables import Selection
 
 # Each round solves for the error of the last. It gains at least eight digits with Cholesky's factor, and three with the
-# other.
+# other. Only linear factors gain, since their residuals hold digits that the precision has lost.
 _ROUNDS = {"Cholesky": 2, "rotations": 6}
 
 
@@ -77,7 +77,7 @@ class GaussianEngine(Engine):
         for is_free, same in patterns_of(observed):
             cov[same] = self._covariance(self._factorised(is_free), chosen)
             for cases in self._chunks(same):
-                points, solution = self._means(is_free, observed[cases])
+                points, solution = self._means(is_free, observed[cases], self._solve)
                 means[cases] = points[:, chosen]
                 reports.append((cases, solution.report))
         report = self._report(reports, len(observed), batched)
@@ -102,7 +102,7 @@ class GaussianEngine(Engine):
         for is_free, same in patterns_of(observed):
             factor = self._factorised(is_free)
             for cases in self._chunks(same):
-                points, solution = self._means(is_free, observed[cases])
+                points, solution = self._means(is_free, observed[cases], self._solve)
                 reports.append((cases, solution.report))
                 for case, point in zip(cases, points, strict=True):
                     noise = factor.colour(generator.standard_normal((count, len(factor.components))))
@@ -123,8 +123,8 @@ class GaussianEngine(Engine):
 
     def _solve(self, is_free: Flags, points: Floats, with_covariances: bool) -> Solution:
         factor = self._factorised(is_free)
-        for _ in range(_ROUNDS[factor.solver]):
-            points[:, factor.components] += factor.solve(self._system.gradient(points)[:, factor.components])
+        for _ in range(1 if self._system.weights is None else _ROUNDS[factor.solver]):
+            points[:, factor.components] += factor.solve(self._system.gradient(points).take(factor.components, 1))
         triangles = factor.triangles if with_covariances else None
         return Solution(
             factor.components, triangles, factor.log_determinant, Report("exact", True, solver=factor.solver)
@@ -132,9 +132,7 @@ class GaussianEngine(Engine):
 
     def _covariance(self, factor: Factorisation, chosen: Ints) -> Floats:
         """Y @ Y', where each row of Y is a unit vector, whitened. It is zero but on a path to the root."""
-        row_of = np.full(self._system.size, -1)
-        row_of[factor.components] = np.arange(len(factor.components))
-        rows = row_of[chosen]
+        rows = factor.rows[chosen]
         free, marks = np.flatnonzero(rows >= 0), np.zeros((1, len(factor.components)))
         # NaN spreads to just those rows.
         marks[0, rows[free]] = np.nan

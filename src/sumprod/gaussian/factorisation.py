@@ -9,9 +9,11 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats, starts_of
 from sumprod.gaussian import passes, rotations
-from sumprod.gaussian.passes import FINE, shape_of
+from sumprod.gaussian.passes import FINE, Source, shape_of
 from sumprod.gaussian.plan import Batch, Schedule
-from sumprod.gaussian.system import System, rows_of
+from sumprod.gaussian.results import triangle_starts
+from sumprod.gaussian.rows import rows_of
+from sumprod.gaussian.system import System
 from sumprod.runtime import progress
 from sumprod.runtime.kernels import Kernel
 from sumprod.runtime.threads import for_each
@@ -25,20 +27,23 @@ _SOLVE_WORK_AT_ONCE = 4_000_000
 class Factorisation:
     """The factor, by Cholesky's method. Linear factors for which that loses precision are redone by rotations.
 
-    Vectors have an entry for each of `components`, and a first axis over cases.
+    Vectors have an entry for each of `components`, and a first axis over cases. `rows` has the place in them of
+    each of the model's components, or -1.
     """
 
     def __init__(self, system: System, schedule: Schedule) -> None:
         self._schedule, self._fronts, self.components = schedule, schedule.fronts, schedule.components
         self._factor = np.empty(self._fronts.factor_starts[-1])
         self.solver = "Cholesky"
-        precision = system.precision_among(self.components)
-        diagonal, row = precision.diagonal(), self._eliminate(precision)
+        self.rows = np.full(system.size, -1)
+        self.rows[self.components] = np.arange(len(self.components))
+        diagonal = system.diagonal[self.components]
+        row = self._eliminate(Source(system.terms, self.components, self.rows))
         if row == FINE:
             row = self._weakest(diagonal, WELL_CONDITIONED if system.precision is None else _SINGULAR_TO_CHOLESKY)
         if row != FINE and system.precision is None:
             self.solver = "rotations"
-            self._triangulate(system.weights[:, self.components])
+            self._triangulate(system.terms.weights.to_scipy(system.size)[:, self.components])
             pivots = self._pivots()
             row = self._weakest(diagonal, _SINGULAR_TO_ROTATIONS) if pivots.all() else int(pivots.argmin())
         if row != FINE:
@@ -59,8 +64,8 @@ class Factorisation:
 
     @functools.cached_property
     def triangles(self) -> Floats:
-        """Each variable's covariance, laid out by the schedule's `triangle_starts`."""
-        fronts, starts = self._fronts, self._schedule.triangle_starts
+        """Each variable's covariance, laid out by `triangle_starts` in the order of elimination."""
+        fronts, starts = self._fronts, triangle_starts(self._schedule.sizes)
         (stack, front), local, triangles = self._workspace(), np.empty(self._schedule.width), np.zeros(starts[-1])
         for first, stop, work, is_large in self._batches("Working out covariances", -1):
             arguments = fronts, first, stop, self._factor, stack, front, starts, triangles
@@ -84,15 +89,19 @@ class Factorisation:
             yield batch
             done += batch.work
 
-    def _eliminate(self, matrix: Any) -> int:
-        fronts, precision, (stack, front) = self._fronts, rows_of(matrix), self._workspace()
-        places = np.empty(len(self.components), np.int64)
+    def _eliminate(self, source: Source) -> int:
+        fronts, (stack, front) = self._fronts, self._workspace()
+        places, lengths = np.empty(len(self.components), np.int64), np.diff(source.terms.weights.starts)
+        # Many factors on few variables take longer to add up than to eliminate.
+        assembly = float(lengths @ lengths)
         for first, stop, work, is_large in self._batches("Factorising"):
             if is_large:
-                passes.assemble.sized(work)(fronts, first, precision, stack, front, places)
+                passes.assemble.sized(work + assembly)(fronts, first, source, stack, front, places)
                 row = self._eliminate_large(first, stack, front)
             else:
-                row = passes.eliminate.sized(work)(fronts, first, stop, precision, self._factor, stack, front, places)
+                row = passes.eliminate.sized(work + assembly)(
+                    fronts, first, stop, source, self._factor, stack, front, places
+                )
             if row != FINE:
                 return int(row)
         return FINE
@@ -175,7 +184,10 @@ class Factorisation:
         def task(start: int) -> None:
             run(self._fronts, self._factor, vectors[start : start + step], np.empty(self._schedule.width))
 
-        for_each(task, range(0, len(vectors), step))
+        if len(vectors) > step:
+            for_each(task, range(0, len(vectors), step))
+        else:
+            task(0)
         return vectors
 
 

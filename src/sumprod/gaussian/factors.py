@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from sumprod.algebra.arrays import Floats, Ints, frozen
 from sumprod.errors import ModelError
+from sumprod.gaussian.rows import Rows, rows_of
 from sumprod.model.holders import as_reals, check_square
 from sumprod.model.variables import Variables
 
@@ -34,7 +35,8 @@ class LinearGroup(NamedTuple):
 class Quadratic(NamedTuple):
     """The factor exp(information @ x - x @ precision @ x / 2) over a model's first variables."""
 
-    precision: Any  # A symmetric SciPy CSR array.
+    precision: Rows  # Symmetric, with rising columns and no zeros.
+    diagonal: Floats
     information: Floats
 
 
@@ -188,22 +190,41 @@ def quadratic(precision: Any, information: ArrayLike | None) -> Quadratic:
     matrix = precision if sparse.issparse(precision) else numbers(precision, "The precision")
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.dtype.kind == "c":
         raise ModelError(f"The precision must be a square matrix of real numbers. Its shape is {matrix.shape}.")
-    matrix, size = sparse.csr_array(matrix, dtype=np.float64), matrix.shape[0]
-    if not np.isfinite(matrix.data).all():
-        entries = matrix.tocoo()
-        at = np.isfinite(entries.data).argmin()
-        place = f"[{entries.row[at]}, {entries.col[at]}]"
-        raise ModelError(f"The precision has {entries.data[at]} at {place}. It must be finite.")
-    skew, root = (matrix - matrix.T).tocoo(), np.sqrt(np.abs(matrix.diagonal()))
-    for at in np.flatnonzero(np.abs(skew.data) > _ASYMMETRY * root[skew.row] * root[skew.col])[:1]:
-        row, column = skew.row[at], skew.col[at]
-        raise ModelError(
-            f"The precision is not symmetric: it has {matrix[row, column]} at [{row}, {column}] "
-            f"and {matrix[column, row]} at [{column}, {row}]."
-        )
+    # Compressed columns are the rows of the transpose, which serves as well once it has proved symmetric.
+    form, size = getattr(matrix, "format", None), matrix.shape[0]
+    own = rows_of(matrix if form in ("csr", "csc") else sparse.csr_array(matrix, dtype=np.float64))
+    if len(own.columns) and not 0 <= own.columns.min() <= own.columns.max() < size:
+        raise ModelError(f"The precision has an entry outside its {size:,} rows and columns.")
+    own, mirrored = _aligned(own, size)
+    rows, columns = own.row_numbers(), own.columns
+    values, opposite = (mirrored, own.values) if form == "csc" else (own.values, mirrored)
+    if not np.isfinite(values).all():
+        at = np.isfinite(values).argmin()
+        raise ModelError(f"The precision has {values[at]} at [{rows[at]}, {columns[at]}]. It must be finite.")
+    diagonal, on = np.zeros(size), np.flatnonzero(rows == columns)
+    diagonal[rows[on]] = values[on]
+    if not np.array_equal(values, opposite):
+        root, values = np.sqrt(np.abs(diagonal)), values / 2
+        for at in np.flatnonzero(np.abs(values - opposite / 2) > _ASYMMETRY / 2 * root[rows] * root[columns])[:1]:
+            raise ModelError(
+                f"The precision is not symmetric: it has {2 * values[at]} at [{rows[at]}, {columns[at]}] "
+                f"and {opposite[at]} at [{columns[at]}, {rows[at]}]."
+            )
+        values += opposite / 2
     vector = np.zeros(size) if information is None else numbers(information, "The information vector")
     if vector.shape not in ((size,), (size, 1)):
         raise ModelError(f"The information vector has shape {vector.shape}, but the precision has {size:,} rows.")
-    symmetric = sparse.csr_array(matrix / 2 + matrix.T / 2)
-    symmetric.sum_duplicates()
-    return Quadratic(symmetric, frozen(vector.ravel()))
+    return Quadratic(own._replace(values=values).without_zeros(), diagonal, frozen(vector.ravel()))
+
+
+def _aligned(matrix: Rows, size: int) -> tuple[Rows, Floats]:
+    """The matrix with just one entry, in order, wherever it or its transpose has any. Then the transpose's values."""
+    from scipy import sparse
+
+    turned, rows = matrix.transposed(size), matrix.row_numbers()
+    keys = rows * size + matrix.columns
+    if not ((keys[1:] > keys[:-1]).all() and all(map(np.array_equal, matrix[:2], turned[:2]))):
+        places = np.append(rows, matrix.columns), np.append(matrix.columns, rows)
+        matrix = rows_of(sparse.csr_array((np.append(matrix.values, np.zeros(len(rows))), places), (size, size)))
+        turned = matrix.transposed(size)
+    return matrix, turned.values

@@ -17,6 +17,9 @@ from sumprod.model.variables import Selection, Variables
 
 # A vector's covariance is held whole, and this one takes 3.2 GB.
 MAX_SIZE = 20_000
+# A factor whose numbers lie within this size, and whose noise is above its inverse, passes every check.
+_ORDINARY = 1e70
+_PLAIN = (float, int, np.int64)
 
 
 class GaussianGraph:
@@ -53,6 +56,9 @@ class GaussianGraph:
         self.variables = Variables()
         self._is_vector = bytearray()
         self._groups: list[LinearGroup] = []
+        # Single factors on numbers wait here by their arity and kind of noise, and are made into groups in bulk. Each
+        # adds its scope to one list, and its coefficients, value and noise to the other.
+        self._waiting: dict[tuple[int, str], tuple[list[int], list[Any]]] = {}
         self._quadratic: Quadratic | None = None
 
     @classmethod
@@ -108,7 +114,7 @@ class GaussianGraph:
 
     def add_variable(self, name: object, size: int | None = None) -> int:
         """Add a number, or with `size` a vector of that length, and give its id."""
-        variable = self.variables.add(str(name), _length(size, repr(name)))
+        variable = self.variables.add(str(name), 1 if size is None else _length(size, repr(name)))
         self._is_vector.append(size is not None)
         return variable
 
@@ -135,14 +141,15 @@ class GaussianGraph:
         ids = self.variables.select(variables)
         if not ids.size:
             return
-        first = int(ids.flat[0])
+        first, spreads = int(ids.flat[0]), {"sd": sd, "variance": variance, "precision": precision, "cov": cov}
+        if not ids.ndim and self._put_off([first], [1.0, mean], spreads):
+            return
         for name, given in {"mean": mean, "sd": sd, "variance": variance, "precision": precision}.items():
             # Numbers as labels are the row numbers of some table, and only text would name variables.
             if ids.ndim == 1 and hasattr(given, "iloc") and given.index.inferred_type == "string":  # type: ignore[union-attr]
                 names = [self.variables[variable] for variable in ids.tolist()]
                 check_order(labels_of(given)[0], names, f"The entries of {name}", "the variables")
         own = (self.variables.count_of(first),) * self._is_vector[first]
-        spreads = {"sd": sd, "variance": variance, "precision": precision, "cov": cov}
         for name, spread in spreads.items():
             if spread is not None and ids.ndim > 1:
                 spreads[name] = _flattened(spread, ids.shape, own * (1 + (name == "cov")), f"The {name} of a prior")
@@ -166,9 +173,12 @@ class GaussianGraph:
         """
         if not isinstance(terms, Mapping) or not terms:
             raise ModelError(f"A factor's terms are a dict such as {{'end': 1, 'start': -1}}, not {terms!r}.")
-        scope = np.array([[self.variables.find(variable) for variable in terms]])
+        scope = list(map(self.variables.find, terms))
         spreads = {"sd": sd, "variance": variance, "precision": precision, "cov": cov}
-        self._groups.append(linear_group(self.variables, scope, list(terms.values()), value, spreads, bulk=False))
+        if not self._put_off(scope, [*terms.values(), value], spreads):
+            self._groups.append(
+                linear_group(self.variables, np.array([scope]), [*terms.values()], value, spreads, bulk=False)
+            )
 
     def add_factors(
         self,
@@ -221,14 +231,39 @@ class GaussianGraph:
     @property
     def factor_count(self) -> int:
         """The number of factors. A precision matrix counts as one."""
-        return sum(len(group.scopes) for group in self._groups) + (self._quadratic is not None)
+        waiting = sum(len(ids) // arity for (arity, _), (ids, _) in self._waiting.items())
+        return waiting + sum(len(group.scopes) for group in self._groups) + (self._quadratic is not None)
 
     def copy(self) -> Self:
         """A model to which more can be added without changing this one."""
         twin = copy.copy(self)
-        twin.variables, twin._groups = self.variables.copy(), self._groups.copy()
+        twin.variables, twin._groups, twin._waiting = self.variables.copy(), self._all_groups(), {}
         twin._is_vector = self._is_vector.copy()
         return twin
+
+    def _put_off(self, scope: list[int], given: list[Any], spreads: dict[str, Any]) -> bool:
+        """Let a factor wait, if it is plainly sound. `given` is its coefficients and then its value."""
+        names = [name for name, spread in spreads.items() if spread is not None]
+        if len(names) != 1 or len(set(scope)) < len(scope) or any(map(self._is_vector.__getitem__, scope)):
+            return False
+        row = [*given, spreads[names[0]]]
+        for number in row:
+            if not (isinstance(number, _PLAIN) and -_ORDINARY < number < _ORDINARY):
+                return False
+        if row[-1] < 1 / _ORDINARY:
+            return False
+        ids, rows = self._waiting.setdefault((len(scope), names[0]), ([], []))
+        ids += scope
+        rows += row
+        return True
+
+    def _all_groups(self) -> list[LinearGroup]:
+        groups = self._groups.copy()
+        for (arity, name), (ids, rows) in self._waiting.items():
+            *coefficients, value, spread = np.array(rows, float).reshape(-1, arity + 2).T
+            scopes = np.array(ids).reshape(-1, arity)
+            groups.append(linear_group(self.variables, scopes, coefficients, value, {name: spread}, bulk=True))
+        return groups
 
     def __repr__(self) -> str:
         name = f" {self.name!r}" if self.name else ""

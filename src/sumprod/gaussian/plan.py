@@ -7,7 +7,6 @@ import numpy as np
 
 from sumprod.algebra.arrays import Flags, Floats, Ints, frozen, runs, starts_of
 from sumprod.errors import TooLargeError
-from sumprod.gaussian.results import triangle_starts
 from sumprod.gaussian.system import System
 from sumprod.runtime.memory import describe_bytes
 from sumprod.structure.incidence import Incidence
@@ -64,7 +63,7 @@ class Schedule(NamedTuple):
     components: Ints  # Of each row.
     fronts: Fronts
     batches: list[Batch]
-    triangle_starts: Ints
+    sizes: Ints  # The free components of each variable, in the order of elimination.
     width: int
     stack_size: int
 
@@ -91,9 +90,7 @@ def schedule_of(system: System, is_free: Flags, order: Ints | None, max_memory: 
     fronts = Fronts(*tree, starts_of(nodes.pivots * widths), tops - nodes.borders**2)
     components = np.flatnonzero(is_free)[runs(starts_of(sizes)[nodes.order], sizes[nodes.order])]
     batches = _batches(nodes.pivots * widths.astype(float) ** 2)
-    return Schedule(
-        components, fronts, batches, triangle_starts(sizes[nodes.order]), plan.width, int(tops.max(initial=0))
-    )
+    return Schedule(components, fronts, batches, sizes[nodes.order], plan.width, int(tops.max(initial=0)))
 
 
 def _supernodes(graph: Incidence, sizes: Ints, given: Ints | None, give_up: float, max_memory: float) -> Supernodes:
@@ -126,8 +123,8 @@ def _stack_tops(nodes: Supernodes) -> Floats:
 def _batches(work: Floats) -> list[Batch]:
     totals = np.append(0, np.cumsum(work + 200))
     large = np.flatnonzero(work > _LARGE_FRONT)
-    pauses = np.flatnonzero(np.diff(totals // _WORK_AT_ONCE))
-    cuts = np.unique(np.concatenate([pauses, large, large + 1, [0, len(work)]])).tolist()
+    pauses = totals.searchsorted(np.arange(_WORK_AT_ONCE, totals[-1], _WORK_AT_ONCE)) - 1
+    cuts = sorted({0, len(work), *pauses.tolist(), *large.tolist(), *(large + 1).tolist()})
     return [
         Batch(first, stop, float(totals[stop] - totals[first]), bool(work[first] > _LARGE_FRONT))
         for first, stop in pairwise(cuts)

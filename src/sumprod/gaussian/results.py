@@ -17,9 +17,10 @@ from sumprod.model.variables import Selection
 
 def components_of(system: System, ids: Ints) -> Ints:
     """The components of an array of variables, in its shape. Vectors add one axis."""
-    sizes, is_vector = system.variables.counts[ids], system.is_vector[ids]
-    if not is_vector.any():
+    is_vector = system.is_vector[ids]
+    if not (is_vector.any() if ids.ndim else is_vector):
         return system.starts[ids]
+    sizes = system.variables.counts[ids]
     for odd in ids[(sizes != sizes.flat[0]) | (is_vector != is_vector.flat[0])][:1]:
         names = listing([system.variables[int(each)] for each in (ids.flat[0], odd)])
         raise QueryError(f"The variables {names} differ in size, so they do not make one array. Give them apart.")
@@ -107,7 +108,7 @@ class GaussianPosterior(_ByVariable):
     `mean`, `variance` and `sd` hold all the targets in the order of their ids, with vectors laid end to end.
     """
 
-    __slots__ = ("_covariances", "_log_z")
+    __slots__ = ("_covariances", "_log_z", "_messages")
 
     def __init__(
         self,
@@ -117,9 +118,10 @@ class GaussianPosterior(_ByVariable):
         log_z: Floats,
         report: Report,
         targets: Ints | None,
+        messages: Any = None,
     ) -> None:
         super().__init__(system, means, ("case",) * (means.ndim - 1), report, targets)
-        self._covariances, self._log_z = covariances, log_z
+        self._covariances, self._log_z, self._messages = covariances, log_z, messages
 
     def _entries(self, places: Ints) -> Floats:
         return self._covariances.triangles[:, places][self._covariances.patterns]

@@ -18,7 +18,7 @@ from sumprod.gaussian.passes import (
     substitute_back,
 )
 from sumprod.gaussian.plan import Fronts
-from sumprod.gaussian.system import Rows
+from sumprod.gaussian.rows import Rows
 from sumprod.runtime import helper, kernel
 
 

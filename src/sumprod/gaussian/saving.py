@@ -26,11 +26,11 @@ def pack(model: GaussianGraph, packer: Packer) -> Record:
     record = present(name=model.name and str(model.name), sizes=packer.put("integers", variables.counts))
     record["variables"] = records
     if model._quadratic is not None:
-        matrix, information = model._quadratic
+        matrix, _, information = model._quadratic
         record["precision"] = {
-            "lengths": packer.put("integers", np.diff(matrix.indptr)),
-            "columns": packer.put("ids", matrix.indices),
-            "values": packer.put("parameters", matrix.data),
+            "lengths": packer.put("integers", np.diff(matrix.starts)),
+            "columns": packer.put("ids", matrix.columns),
+            "values": packer.put("parameters", matrix.values),
             "information": packer.put("parameters", information),
         }
     record["factors"] = [
@@ -40,7 +40,7 @@ def pack(model: GaussianGraph, packer: Packer) -> Record:
             "targets": packer.put("parameters", group.targets),
             "log_scale": packer.put("parameters", np.array(group.log_scale)),
         }
-        for group in model._groups
+        for group in model._all_groups()
     ]
     return record
 

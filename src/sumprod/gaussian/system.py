@@ -1,30 +1,25 @@
 """A model as sparse matrices over its components, which are the entries of its variables end to end."""
 
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from sumprod.algebra.arrays import Flags, Floats, Ints, starts_of
 from sumprod.errors import ModelError
 from sumprod.gaussian.factors import LinearGroup, scope_sizes
 from sumprod.gaussian.graph import GaussianGraph
+from sumprod.gaussian.rows import Rows, empty_rows
 from sumprod.structure.hypergraph import Hypergraph
 from sumprod.structure.incidence import Incidence, incidence_of
 
 
-class Rows(NamedTuple):
-    """A sparse matrix for kernels. Row i has the entries from starts[i] up to starts[i + 1]."""
+class Terms(NamedTuple):
+    """The whole model's precision is `given + turned @ weights`. The sum is never stored."""
 
-    starts: Ints
-    columns: Ints
-    values: Floats
-
-
-def rows_of(matrix: Any) -> Rows:
-    """A SciPy CSR array, with one type of index, so that kernels are compiled once."""
-    return Rows(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data)
+    given: Rows
+    weights: Rows
+    turned: Rows  # The transpose of `weights`.
 
 
 class System:
@@ -38,8 +33,10 @@ class System:
         Each component's variable.
     scopes, heights
         An array of scopes for each shape of linear factor, and the rows of `weights` that one such factor has.
-    precision
-        None if the model has only linear factors.
+    precision, weights
+        SciPy's views of the `terms`. Each is None if the model has no such factors.
+    diagonal
+        That of the whole model's precision.
     """
 
     def __init__(self, model: GaussianGraph) -> None:
@@ -47,21 +44,27 @@ class System:
         self.starts = model.variables.state_starts
         self.size = int(self.starts[-1])
         self.owners = np.arange(len(self.variables)).repeat(self.variables.counts)
-        self.log_scale = sum(group.log_scale for group in model._groups)
-        self.precision, self.information = None, np.zeros(self.size)
+        groups = model._all_groups()
+        self.log_scale = sum(group.log_scale for group in groups)
+        precision, (self.diagonal, self.information) = empty_rows(self.size), np.zeros((2, self.size))
         if model._quadratic is not None:
-            self.precision = model._quadratic.precision.copy()
-            self.precision.resize(self.size, self.size)
-            self.information[: len(model._quadratic.information)] = model._quadratic.information
+            (starts, columns, values), diagonal, information = model._quadratic
+            precision.starts[: len(starts)], precision.starts[len(starts) :] = starts, starts[-1]
+            precision = Rows(precision.starts, columns, values)
+            self.diagonal[: len(diagonal)], self.information[: len(diagonal)] = diagonal, information
         alike: dict[tuple[int, ...], list[LinearGroup]] = defaultdict(list)
-        for group in model._groups:
+        for group in groups:
             alike[group.weights.shape[1], *scope_sizes(self.variables, group.scopes[0])].append(group)
         self.scopes = [np.concatenate([group.scopes for group in groups]) for groups in alike.values()]
         self.heights = [shape[0] for shape in alike]
-        self.weights, self.targets = self._stacked(alike)
+        weights, self.targets = self._stacked(alike) if alike else (empty_rows(0), np.empty(0))
+        self.terms = Terms(precision, weights, weights.transposed(self.size) if alike else empty_rows(self.size))
+        self.precision = precision.to_scipy(self.size) if model._quadratic is not None else None
+        self.weights = weights.to_scipy(self.size) if alike else None
+        self.diagonal += np.bincount(weights.columns, np.square(weights.values), self.size)
 
-    def _stacked(self, alike: dict[tuple[int, ...], list[LinearGroup]]) -> tuple[Any, Floats]:
-        values, targets, columns, lengths = [np.empty(0)], [np.empty(0)], [np.empty(0, int)], [np.empty(0, int)]
+    def _stacked(self, alike: dict[tuple[int, ...], list[LinearGroup]]) -> tuple[Rows, Floats]:
+        values, targets, columns, lengths = [], [], [], []
         for ((height, *sizes), groups), scopes in zip(alike.items(), self.scopes, strict=True):
             within = np.concatenate([np.arange(size) for size in sizes])
             components = self.starts[scopes].repeat(sizes, axis=1) + within
@@ -70,31 +73,27 @@ class System:
             values += [_for_each(group, group.weights) for group in groups]
             targets += [_for_each(group, group.targets) for group in groups]
         starts = starts_of(np.concatenate(lengths))
-        entries = np.concatenate(values, axis=None), np.concatenate(columns, axis=None), starts
-        weights = sparse.csr_array(entries, shape=(len(starts) - 1, self.size))
-        weights.eliminate_zeros()
-        return weights, np.concatenate(targets, axis=None)
+        weights = Rows(starts, np.concatenate(columns, axis=None), np.concatenate(values, axis=None))
+        return weights.without_zeros(), np.concatenate(targets, axis=None)
 
     def gradient(self, points: Floats) -> Floats:
         """The slope of the log score at each row of `points`."""
-        slope = self.weights.T @ (self.targets[:, np.newaxis] - self.weights @ points.T)
+        slope = np.zeros(points.T.shape)
+        if self.weights is not None:
+            slope += self.weights.T @ (self.targets[:, np.newaxis] - self.weights @ points.T)
         if self.precision is not None:
             slope += self.information[:, np.newaxis] - self.precision @ points.T
         return slope.T
 
     def log_score(self, points: Floats) -> Floats:
         """The log of the product of all factors. It sums squared residuals, so large means cost it no precision."""
-        residuals = self.weights @ points.T - self.targets[:, np.newaxis]
-        score = self.log_scale - np.einsum("rc,rc->c", residuals, residuals) / 2
+        score = np.full(len(points), self.log_scale, float)
+        if self.weights is not None:
+            residuals = self.weights @ points.T - self.targets[:, np.newaxis]
+            score -= np.einsum("rc,rc->c", residuals, residuals) / 2
         if self.precision is not None:
             score += np.einsum("cn,nc->c", points, self.information[:, np.newaxis] - self.precision @ points.T / 2)
         return score
-
-    def precision_among(self, components: Ints) -> Any:
-        """The whole model's precision matrix, with these rows and columns in this order."""
-        weights = self.weights[:, components]
-        total = sparse.csr_array(weights.T @ weights)
-        return total if self.precision is None else total + self.precision[components][:, components]
 
     def free_sizes(self, is_free: Flags) -> Ints:
         """How many components of each variable are not observed."""
@@ -102,18 +101,23 @@ class System:
 
     def pairs(self) -> Ints:
         """The pairs of variables that `precision` joins, each once."""
-        if self.precision is None:
-            return np.empty((0, 2), np.int32)
-        entries = self.precision.tocoo()
-        lower, upper = self.owners[entries.row], self.owners[entries.col]
-        keys = (lower * len(self.variables) + upper)[lower < upper]
-        keys = np.unique(keys) if self.size > len(self.variables) else keys
-        return np.stack(np.divmod(keys, max(len(self.variables), 1)), axis=1).astype(np.int32)
+        lower, upper = self.terms.given.row_numbers(), self.terms.given.columns
+        if self.size > len(self.variables):
+            keys = np.unique((self.owners[lower] * len(self.variables) + self.owners[upper])[lower < upper])
+            lower, upper = np.divmod(keys, len(self.variables))
+        kept = np.flatnonzero(lower < upper)
+        pairs = np.empty((len(kept), 2), np.int32)
+        pairs[:, 0], pairs[:, 1] = lower[kept], upper[kept]
+        return pairs
 
     def incidence(self, sizes: Ints) -> Incidence:
         """The scopes, without the variables whose size is zero. Those that then join nothing are left out."""
-        members, lengths = [], []
+        members, lengths, all_are_free = [], [], sizes.all()
         for scopes in [*self.scopes, self.pairs()]:
+            if all_are_free and scopes.shape[1] > 1:
+                members.append(scopes.ravel())
+                lengths.append(np.full(len(scopes), scopes.shape[1]))
+                continue
             is_kept = sizes[scopes] > 0
             counts = is_kept.sum(axis=1)
             members.append(scopes[is_kept & (counts > 1)[:, np.newaxis]])

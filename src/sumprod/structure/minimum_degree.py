@@ -6,13 +6,16 @@ scopes, and eliminating a variable replaces its scopes with their union. Variabl
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from sumprod.algebra.arrays import Ints, Records, runs, starts_of
-from sumprod.runtime import helper, inline, kernel, progress, wide
+from sumprod.runtime import inline, kernel, progress
 from sumprod.structure.incidence import Incidence
+
+# An unsigned index needs no test for wrapping round. So the lists of scopes and of members are unsigned too.
+_at = np.uint64
 
 _NONE, _ABSORBED = -1, -1
 _PLACED, _POOL_END, _LEAST_DEGREE, _CLOCK, _CELLS = range(5)
@@ -52,7 +55,7 @@ class _State(NamedTuple):
     scopes_of: Ints
     pool: Ints
     first_of_degree: Ints
-    first_of_digest: Ints
+    first_of_digest: Ints  # Its length is a power of two.
     order: Ints
     counters: Ints
 
@@ -94,15 +97,15 @@ def _initial_state(graph: Incidence, weights: Ints) -> _State:
     reach = np.diff(starts_of(scopes["weight"][graph.factors])[graph.factor_starts])
     variables["degree"] = np.minimum(reach - variables["count"] * weights, total)
     # A union is no longer than its parts, so after compacting there is always room for one more.
-    pool = np.empty(2 * (len(graph.members) + count), np.int32)
+    pool = np.empty(2 * (len(graph.members) + count), np.uint32)
     pool[: len(graph.members)] = graph.members
     return _State(
         variables,
         scopes,
-        graph.factors.copy(),
+        graph.factors.astype(np.uint32),
         pool,
         np.full(total + 1, _NONE, np.int32),
-        np.full(count, _NONE, np.int32),
+        np.full(1 << count.bit_length(), _NONE, np.int32),
         np.empty(np.count_nonzero(weights), np.int64),
         np.array([0, len(graph.members), 0, 0, 0], np.int64),
     )
@@ -119,10 +122,10 @@ def _compact(state: _State) -> None:
 @inline
 def _file(state: _State, variable: int) -> None:
     record = state.variables[variable]
-    after = state.first_of_degree[record["degree"]]
-    record["before"], record["after"], state.first_of_degree[record["degree"]] = _NONE, after, variable
+    after = state.first_of_degree[_at(record["degree"])]
+    record["before"], record["after"], state.first_of_degree[_at(record["degree"])] = _NONE, after, variable
     if after != _NONE:
-        state.variables[after]["before"] = variable
+        state.variables[_at(after)]["before"] = variable
     state.counters[_LEAST_DEGREE] = min(state.counters[_LEAST_DEGREE], record["degree"])
 
 
@@ -130,16 +133,16 @@ def _file(state: _State, variable: int) -> None:
 def _unfile(state: _State, variable: int) -> None:
     record = state.variables[variable]
     if record["before"] == _NONE:
-        state.first_of_degree[record["degree"]] = record["after"]
+        state.first_of_degree[_at(record["degree"])] = record["after"]
     else:
-        state.variables[record["before"]]["after"] = record["after"]
+        state.variables[_at(record["before"])]["after"] = record["after"]
     if record["after"] != _NONE:
-        state.variables[record["after"]]["before"] = record["before"]
+        state.variables[_at(record["after"])]["before"] = record["before"]
 
 
 @inline
 def _merge(state: _State, leader: int, follower: int) -> None:
-    leading, following = state.variables[leader], state.variables[follower]
+    leading, following = state.variables[_at(leader)], state.variables[follower]
     state.variables[leading["last"]]["follower"] = follower
     leading["last"] = following["last"]
     leading["weight"] += following["weight"]
@@ -152,11 +155,6 @@ def _tick(state: _State) -> int:
     return state.counters[_CLOCK]
 
 
-@inline
-def _span(record: Any) -> slice:
-    return slice(record["start"], record["start"] + record["count"])
-
-
 @kernel
 def _file_all(state: _State) -> None:
     for variable in range(len(state.variables) - 1, -1, -1):
@@ -167,15 +165,16 @@ def _file_all(state: _State) -> None:
 @inline
 def _unite(state: _State, pivot: int) -> slice:
     """Absorb the pivot's scopes, and list its neighbours at the end of the pool."""
-    now, start = _tick(state), state.counters[_POOL_END]
-    stop, state.variables[pivot]["seen"] = start, now
-    for number in state.scopes_of[_span(state.variables[pivot])]:
-        scope = state.scopes[number]
+    now, start, own = _tick(state), state.counters[_POOL_END], state.variables[pivot]
+    stop, own["seen"] = start, now
+    for entry in range(own["count"]):
+        scope = state.scopes[state.scopes_of[_at(own["start"] + entry)]]
         scope["weight"] = _ABSORBED
-        for member in state.pool[_span(scope)]:
+        for place in range(scope["count"]):
+            member = state.pool[_at(scope["start"] + place)]
             record = state.variables[member]
             if record["weight"] and record["seen"] != now:
-                record["seen"], state.pool[stop] = now, member
+                record["seen"], state.pool[_at(stop)] = now, member
                 stop += 1
                 _unfile(state, member)
     return slice(start, stop)
@@ -186,53 +185,55 @@ def _measure_outside(state: _State, clique: Ints) -> int:
     """Weigh what each scope that meets the clique has outside it. Returns the number of steps."""
     now, steps = _tick(state), 0
     for member in clique:
-        steps += int(state.variables[member]["count"])
-        for number in state.scopes_of[_span(state.variables[member])]:
-            scope = state.scopes[number]
-            if scope["seen"] != now:
-                scope["seen"], scope["outside"] = now, scope["weight"]
-            scope["outside"] -= state.variables[member]["weight"]
+        record = state.variables[member]
+        start, weight, steps = record["start"], record["weight"], steps + int(record["count"])
+        for entry in range(record["count"]):
+            scope = state.scopes[state.scopes_of[_at(start + entry)]]
+            outside, whole = scope["outside"], scope["weight"]
+            scope["seen"], scope["outside"] = now, (outside if scope["seen"] == now else whole) - weight
     return steps
 
 
 @inline
 def _prune(state: _State, pivot: int, member: int, union: int) -> None:
     """Put the union in place of the member's scopes that lie within it, and bound its degree outside the union."""
-    record, scopes = state.variables[member], state.scopes_of[_span(state.variables[member])]
-    kept, outside, digest = 0, 0, 0
-    for number in scopes:
+    record = state.variables[member]
+    start, kept, outside, digest = record["start"], 0, 0, 0
+    for entry in range(record["count"]):
+        number = state.scopes_of[_at(start + entry)]
         scope = state.scopes[number]
         if scope["outside"] > 0:
-            scopes[kept] = number
-            kept, outside, digest = kept + 1, outside + int(scope["outside"]), digest + int(number)
+            state.scopes_of[_at(start + kept)] = number
+            kept, outside, digest = kept + 1, outside + int(scope["outside"]), digest + np.int64(number)
         else:
             scope["weight"] = _ABSORBED
     if not kept:
         _merge(state, pivot, member)
         return
-    scopes[kept], record["count"] = union, kept + 1
-    record["degree"], record["digest"] = min(int(record["degree"]), outside), digest % len(state.variables)
-    record["rival"], state.first_of_digest[record["digest"]] = state.first_of_digest[record["digest"]], member
+    state.scopes_of[_at(start + kept)], record["count"] = union, kept + 1
+    record["degree"], record["digest"] = min(int(record["degree"]), outside), digest & (len(state.first_of_digest) - 1)
+    record["rival"], state.first_of_digest[_at(record["digest"])] = state.first_of_digest[_at(record["digest"])], member
 
 
-@helper
+@inline
 def _merge_alike(state: _State, digest: int) -> None:
     """Among the variables with one digest, merge those that have the same scopes."""
     leader, state.first_of_digest[digest] = state.first_of_digest[digest], _NONE
     while leader != _NONE:
-        leading = state.variables[leader]
+        leading = state.variables[_at(leader)]
         rival = leading["rival"]
         if leading["weight"] and rival != _NONE:
             now = _tick(state)
-            for number in state.scopes_of[_span(state.variables[leader])]:
-                state.scopes[number]["seen"] = now
+            for entry in range(leading["count"]):
+                state.scopes[state.scopes_of[_at(leading["start"] + entry)]]["seen"] = now
             while rival != _NONE:
-                alike = state.variables[rival]["weight"] > 0 and state.variables[rival]["count"] == leading["count"]
-                for number in state.scopes_of[_span(state.variables[rival])]:
-                    alike = alike and state.scopes[number]["seen"] == now
+                other = state.variables[_at(rival)]
+                alike = other["weight"] > 0 and other["count"] == leading["count"]
+                for entry in range(other["count"] if alike else 0):
+                    alike &= state.scopes[state.scopes_of[_at(other["start"] + entry)]]["seen"] == now
                 if alike:
                     _merge(state, leader, rival)
-                rival = state.variables[rival]["rival"]
+                rival = other["rival"]
         leader = leading["rival"]
 
 
@@ -242,7 +243,7 @@ def _keep_union(state: _State, clique: Ints, union: int) -> int:
     count, weight = 0, 0
     for member in clique:
         if state.variables[member]["weight"]:
-            clique[count] = member
+            clique[_at(count)] = member
             count, weight = count + 1, weight + int(state.variables[member]["weight"])
     for member in clique[:count]:
         record = state.variables[member]
@@ -274,7 +275,7 @@ def _eliminate_some(state: _State) -> None:
                 _prune(state, pivot, member, union)
             for member in clique:
                 if state.variables[member]["weight"]:
-                    _merge_alike(state, wide(state.variables[member]["digest"]))
+                    _merge_alike(state, _at(state.variables[member]["digest"]))
             counters[_CELLS] += _keep_union(state, clique, union) * int(record["weight"])
         record["weight"] = 0
         while pivot != _NONE:
