@@ -5,12 +5,12 @@ data and redoing what a dead worker held are all left to the executor.
 """
 
 import functools
-import itertools
 import os
 import pickle
 import sys
 import threading
 import warnings
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -210,7 +210,7 @@ class _Pool(Workers):
         stage: str | None = None,
         memory: float = 0,
     ) -> Generator[Result, None, None]:
-        shared, waiting, most = list(map(self.share, shared)), iter(items), 1
+        shared, most = list(map(self._sent, shared)), 1
         flying: deque[Any] = deque()
         try:
             with self._explaining():
@@ -218,14 +218,29 @@ class _Pool(Workers):
                     if stage is not None:
                         progress.report(stage, done / len(items))
                     # A cluster may grow while it works.
-                    most = self._most_in_flight(memory) if done % most == 0 else most
-                    for item in itertools.islice(waiting, max(most - len(flying), 0)):
-                        flying.append(self._submit(task, shared, item))
-                    result = flying[0].result()
+                    if done % most == 0:
+                        most = self._most_in_flight(memory)
+                        self._spread(shared, len(items) > most)
+                    for number in range(done + len(flying), min(done + most, len(items))):
+                        flying.append(self._submit(task, shared, items[number]))
+                    result = self._oldest(flying, task, shared, items, done)
                     flying.popleft()
                     yield result
         finally:
             self._abandon(list(flying))
+
+    def _sent(self, value: Any) -> Any:
+        """Like `share`, for one map."""
+        return self.share(value)
+
+    def _spread(self, shared: Sequence[Any], is_long: bool) -> None:
+        """Prepare the workers for more tasks of a map, which `is_long` if they cannot all be in flight at once."""
+
+    def _oldest(
+        self, flying: deque[Any], task: Callable[..., Any], shared: Sequence[Any], items: Sequence[Any], first: int
+    ) -> Any:
+        """The result of the first of the futures, which are those of the items from `first` on."""
+        return flying[0].result()
 
     def _most_in_flight(self, memory: float) -> int:
         most = _TASKS_A_THREAD * (getattr(self._executor, "_max_workers", None) or os.cpu_count() or 1)
@@ -261,18 +276,89 @@ class _ProcessPool(_Pool):
         return value if isinstance(value, _Parcel) else _Remembered(_packed(value, pickle.dumps))
 
 
+class _Held:
+    """A shared value on a Dask cluster.
+
+    Dask's active memory manager drops each spare copy of a result that no task is waiting for. So every worker gets
+    a holder: a task of its own whose result is its copy, and is never spare. Once all have run, tasks no longer
+    depend on `source`, and find the copy by its name. Dask frees the holders with this object, or with the client.
+    """
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self.lasts = False  # Whether several maps will read it.
+        self.holders: dict[str, Any] = {}  # By the addresses of their workers.
+        self.is_everywhere = False
+
+    def argument(self) -> Any:
+        if self.holders and not self.is_everywhere:
+            self.is_everywhere = all(holder.status == "finished" for holder in self.holders.values())
+        return _Ticket(self.source.key) if self.is_everywhere else self.source
+
+
+class _Ticket:
+    """The name of a copy that a worker should hold. Dask would take the bare name for the result that it names."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+class _NotHeld:
+    """The result of a task whose worker lacks a copy, since it is new or has moved the copy to disk."""
+
+
+# The copies in a worker's process, for as long as Dask keeps them.
+_copies: weakref.WeakValueDictionary[str, _Parcel] = weakref.WeakValueDictionary()
+
+
+def _hold(ticket: _Ticket, parcel: _Parcel) -> _Parcel:
+    return _copies.setdefault(ticket.name, parcel)
+
+
+def _run_on_copies(task: Callable[..., Any], *arguments: Any) -> Any:
+    found = [_copies.get(each.name, _NotHeld) if isinstance(each, _Ticket) else each for each in arguments]
+    return _NotHeld() if any(each is _NotHeld for each in found) else _run(task, *found)
+
+
 class _Cluster(_Pool):
     """Dask. All that its workers hold is the result of a task, and never scattered, so Dask can make it again."""
 
+    _addresses: Sequence[str] = ()
+
     def share(self, value: Any) -> Any:
-        return value if self._is_future(value) else self._task("model", _Parcel, self._pickled(value))
+        held = self._sent(value)
+        held.lasts = True
+        return held
+
+    def _sent(self, value: Any) -> Any:
+        return value if isinstance(value, _Held) else _Held(self._task("model", _Parcel, self._pickled(value)))
+
+    def _spread(self, shared: Sequence[Any], is_long: bool) -> None:
+        # In a short map all the tasks wait for the value from the start, so Dask keeps the copies that they need.
+        for held in (each for each in shared if is_long or each.lasts):
+            holders = {address: held.holders.get(address) for address in self._addresses}
+            for address in [address for address, holder in holders.items() if holder is None]:
+                holders[address] = self._task("copy", _hold, _Ticket(held.source.key), held.source, workers=[address])
+            held.holders, held.is_everywhere = holders, False
+
+    def _oldest(
+        self, flying: deque[Any], task: Callable[..., Any], shared: Sequence[Any], items: Sequence[Any], first: int
+    ) -> Any:
+        while isinstance(result := flying[0].result(), _NotHeld):
+            self._most_in_flight(0)
+            self._spread(shared, True)
+            sources = [each.source for each in shared]
+            for place in [place for place, future in enumerate(flying) if not place or future.type is _NotHeld]:
+                flying[place] = self._submit(task, sources, items[first + place])
+        return result
 
     def keep(self, task: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         with self._explaining():
             return [self._submit(task, (), item) for item in items]
 
     def _most_in_flight(self, memory: float) -> int:
-        workers = self._executor.scheduler_info(n_workers=-1)["workers"].values()
+        by_address = self._executor.scheduler_info(n_workers=-1)["workers"]
+        self._addresses, workers = list(by_address), by_address.values()
         limit = _USABLE_SHARE * min((each["memory_limit"] for each in workers if each["memory_limit"]), default=memory)
         if memory > limit and any(each["memory_limit"] for each in workers):
             raise TooLargeError(
@@ -284,14 +370,15 @@ class _Cluster(_Pool):
     def _submit(self, task: Callable[..., Any], shared: Sequence[Any], item: Any) -> Any:
         # In a parcel, since Dask would search a tuple or a list for futures.
         item = item if self._is_future(item) else _Parcel(self._pickled(item))
-        return self._task(getattr(task, "func", task).__name__, _run, task, *shared, item)
+        arguments = [each.argument() if isinstance(each, _Held) else each for each in shared]
+        return self._task(getattr(task, "func", task).__name__, _run_on_copies, task, *arguments, item)
 
-    def _task(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    def _task(self, name: str, function: Callable[..., Any], *arguments: Any, **placing: Any) -> Any:
         # With a key of its own, the arguments are not hashed.
         key = f"sumprod_{name.strip('_')}-{os.urandom(16).hex()}"
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self._executor.submit(function, *arguments, key=key, pure=False)
+            return self._executor.submit(function, *arguments, key=key, pure=False, **placing)
 
     def _pickled(self, value: Any) -> bytes:
         return _packed(value, require("cloudpickle").dumps)
