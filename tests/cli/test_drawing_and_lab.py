@@ -24,6 +24,14 @@ def test_draw_shows_bars_when_there_is_evidence(rain, tmp_path):
         (["draw", "-o", "a.jpg"], ".svg"),
         (["draw", "-e", "rain=no", "-e", "flood=yes"], "impossible"),
         (["draw", "--blanket", "snow"], "snow"),
+        (["draw", "--method", "bp", "--no-bars"], "--method is for the bars"),
+        (["draw", "--method", "bp", "--kind", "junction-tree"], "--method is for the bars"),
+        (["draw", "--max-memory", "1GB"], "--max-memory is for the bars"),
+        (["draw", "--path", "wet", "rain", "--path", "wet", "flood"], "--path is given more than once"),
+        (["lab", "--root", "wet", "--method", "bp"], "--root is for the two passes"),
+        (["lab", "--root", "wet", "--schedule", "parallel"], "--root is for the two passes"),
+        (["lab", "--root", "wet", "--damping", "0.5"], "takes no damping"),
+        (["lab", "-o", "a.html", "--port", "0"], "--port is for serving"),
         (["lab", "-o", "a.svg"], ".html"),
         (["lab", "-e", "rain=no", "-e", "flood=yes"], "impossible"),
         (["lab", "-e", "rain=no", "-e", "rain=yes"], "twice"),
@@ -36,8 +44,9 @@ def test_refusals(rain, arguments, words):
     assert words in sumprod(*arguments, rain).refusal
 
 
-def test_a_lesson_is_recorded_with_its_options(tmp_path):
-    arguments = ["--lesson", "chain", "--schedule", "two-passes", "--root", "s3", "-o", tmp_path / "run.html"]
+@pytest.mark.parametrize("schedule", [[], ["--schedule", "two-passes"]])
+def test_a_lesson_is_recorded_with_its_options(tmp_path, schedule):
+    arguments = ["--lesson", "chain", *schedule, "--root", "s3", "-o", tmp_path / "run.html"]
     assert sumprod("lab", *arguments).code == 0
     page = (tmp_path / "run.html").read_text("utf-8")
     run = json.loads(page.partition('id="recording">')[2].partition("</script>")[0])["run"]

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 
 import pytest
 from cli.driving import GREENHOUSE, sumprod
@@ -67,3 +68,12 @@ def test_the_output_is_neither_misnamed_nor_the_model(tmp_path):
     assert "replace the input" in sumprod("sample", model, "-o", model).refusal
     assert ".csv" in sumprod("sample", model, "-o", tmp_path / "rows.parquet").refusal
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [GREENHOUSE.read_bytes()]
+
+
+def test_the_suffix_chooses_the_format(rain, tmp_path):
+    for name in ("a.json", "a.tsv"):
+        assert sumprod("sample", rain, "-n", 2, "-e", "flood=yes", "-o", tmp_path / name).code == 0
+    assert [row["rain"] for row in json.loads((tmp_path / "a.json").read_text())["samples"]] == ["yes", "yes"]
+    assert (tmp_path / "a.tsv").read_text().startswith("rain\twet\tflood\nyes\t")
+    assert "misnamed" in sumprod("sample", rain, "--json", "-o", tmp_path / "a.csv.gz").refusal
+    assert "misnamed" in sumprod("sample", rain, "-o", tmp_path / "a.pq").refusal

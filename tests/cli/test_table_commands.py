@@ -1,5 +1,7 @@
 import csv
 import io
+import subprocess
+import sys
 
 import pytest
 from cli.driving import GREENHOUSE, sumprod
@@ -119,3 +121,35 @@ def test_learn_takes_the_option_that_its_message_names(rain, table, tmp_path):
     fit = ["learn", path, "--structure", rain, "-o", tmp_path / "fitted.bif"]
     assert "--ignore 'floods'" in sumprod(*fit).refusal
     assert "--hidden" in sumprod(*fit, "--ignore", "floods").refusal
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--answer", "impute", "--prefix", "x"], "--prefix is for new columns"),
+        (["--answer", "impute", "-t", "rain"], "--target cannot go with"),
+        (["--column", "n=rain", "--ignore", "n"], "given twice for the column 'n'"),
+        (["--column", "n=rain", "--column", "N=flood"], "two different uses"),
+    ],
+)
+def test_options_of_predict_that_clash(rain, table, arguments, words):
+    assert words in sumprod("predict", rain, table("wet,n\nyes,1\n"), *arguments).refusal
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--bins", "n=2", "--bins", "n=3"], "given twice for the column 'n'"),
+        (["--bins", "2", "--bins", "3"], "given twice for all columns"),
+        (["--bins", "n=2", "--drop", "n"], "dropped or holds the weights"),
+        (["--structure", GREENHOUSE, "--weights", "n", "--column", "n=pump"], "both the weights and 'pump'"),
+    ],
+)
+def test_options_of_learn_that_clash(table, tmp_path, arguments, words):
+    assert words in sumprod("learn", table("wet,n\nyes,1\n"), "-o", tmp_path / "a.bif", *arguments).refusal
+
+
+def test_a_csv_file_is_answered_without_pandas():
+    command = [sys.executable, "-X", "importtime", "-m", "sumprod", "predict", GREENHOUSE, BEDS, "-t", "pump"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert len(done.stdout.splitlines()) == 201 and "pyarrow.csv" in done.stderr and "pandas.core" not in done.stderr

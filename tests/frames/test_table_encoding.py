@@ -23,7 +23,7 @@ def positions(states, column, **options):
 @pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view()])
 @pytest.mark.parametrize("different", [1, 7, 255, 300])
 def test_every_text_keeps_its_value(jit, kind, different, monkeypatch):
-    monkeypatch.setattr(labels, "_LEAST_KERNEL_ROWS", 1)
+    monkeypatch.setattr(labels, "LEAST_KERNEL_ROWS", 1)
     rng = np.random.default_rng(different)
     # These share their first and last eight bytes, or differ only in length or in a zero byte.
     close = ["a", "", None, "a\0", "12345678-x-12345678", "12345678-y-12345678", "é" * 6, "12345678", "123456789"]

@@ -151,15 +151,72 @@ def test_bad_questions(garden):
         (["FALSE", "TRUE"], pd.array([False, None]), [False, True], "boolean"),
         (sp.Intervals([0, 1, 4]), [0.25, np.nan], [0.25, 2.5], "float64"),
         (sp.Intervals([0, 10, np.inf]), pd.array([3, None]), [3, 15], "Int64"),
-        (sp.Intervals([0, 1, 4]), ["0.25", None], ["0.25", "[1, 4]"], "str"),
+        (sp.Intervals([0, 1, 4]), ["0.25", None], ["0.25", "2.5"], "str"),
+        (sp.Intervals([0, 1, 4]), ["[0, 1)", None], ["[0, 1)", "[1, 4]"], "str"),
+        (sp.Intervals([0, 1, 4]), pd.Series([0.25, None], dtype=object), [0.25, 2.5], "object"),
+        (sp.Intervals([0, 1, 4]), pd.Categorical([0, None]), [0, 2], "category"),
+        (sp.Intervals([0, 1, 4], ["2", "high"]), ["0", None], ["0", "high"], "str"),
+        (["a", "b"], pd.Series(["a", None], dtype=object), ["a", "b"], "object"),
+        (["a", "b"], pd.Series(["a", "b"], dtype=object), ["a", "b"], "object"),
+        (["a", "b"], pd.Categorical(["a"] * 8 + [None] * 8), ["a"] * 8 + ["b"] * 8, "category"),
+        (["a", "b"], ["a"] * 8 + [None], ["a"] * 8 + ["b"], "str"),
     ],
 )
-def test_impute_keeps_a_columns_type(states, column, expected, dtype):
+def test_impute_keeps_a_columns_type(states, column, expected, dtype, short_batches):
     net = sp.BayesianNetwork()
     net.add("x", states, table=[0.1, 0.9])
     frame = pd.DataFrame({"x": column})
     before, found = frame.copy(), sp.infer(net).impute(frame)["x"]
     assert (found.tolist(), str(found.dtype)) == (expected, dtype)
+    pd.testing.assert_frame_equal(frame, before)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("id,x\na,0.25\nb,\nc,NA\n", ["0.25", "2.5", "2.5"]),
+        ("id;x\na;0,25\nb;\n", ["0,25", "2,5"]),
+        ("id,x\na,3\nb,\n", ["3", "2"]),
+        ("id,x\na,\n", ["2.5"]),
+        ('id,x\na,"[0, 1)"\nb,\n', ["[0, 1)", "[1, 4]"]),
+    ],
+)
+def test_impute_fills_a_file_as_its_column_is_written(saved, tmp_path, text, expected):
+    net = sp.BayesianNetwork()
+    net.add("x", sp.Intervals([0, 1, 4]), table=[0.1, 0.9])
+    sp.infer(net).impute(saved(text), output=tmp_path / "out.csv")
+    assert read_table(tmp_path / "out.csv")["x"].to_pylist() == expected
+    assert sp.infer(net).predict(tmp_path / "out.csv")["x=[1, 4]"].tolist()[-1] == 1
+
+
+@pytest.mark.parametrize("title", ["Beds\n", "Beds, 2024\n\n", "Beds\nMonday;Tuesday\n", "\ufeffBeds\r\n\r\n"])
+def test_a_title_above_one_column(garden, saved, title):
+    engine, expected = sp.infer(garden), {"rain=no": pytest.approx([1 / 3, 18 / 19])}
+    found = engine.predict(saved(title + "Wet\nyes\nno\n"), "rain")
+    assert found.drop(columns="rain=yes").to_dict("list") == {"Wet": ["yes", "no"]} | expected
+    assert len(engine.predict(saved(title + "damp\nyes\nno\n"), "rain", columns={"damp": "wet"})) == 2
+    assert encoding.encode(saved(title + "depth\n0,5\n2,5\n"), garden.variables).observed[:, 3].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("text", ["sky\nsun\nrain\nsun\nrain\nsun\n", "sky\nsun\nrain\n"])
+def test_a_value_that_is_a_variables_name_is_no_header(garden, saved, text):
+    with pytest.raises(sp.EvidenceError, match="The columns are 'sky'"):
+        sp.infer(garden).predict(saved(text), "wet")
+
+
+@pytest.mark.parametrize("kind", ["pandas", "polars", "arrow"])
+def test_long_and_short_frames_agree(garden, kind):
+    engine, table = sp.infer(garden), rows_with_blanks(garden, 10, 0)
+    short, long = (KINDS[kind]({name: cells * times for name, cells in table.items()}) for times in (1, 500))
+    for ask in (engine.impute, engine.predict):
+        assert as_lists(ask(long)) == {name: pytest.approx(cells * 500) for name, cells in as_lists(ask(short)).items()}
+
+
+def test_a_result_can_be_changed_without_changing_the_input(garden):
+    frame = pd.DataFrame({"wet": ["yes", "no"], "depth": [1.0, 2.0]})
+    before = frame.copy()
+    for found in (sp.infer(garden).predict(frame, "rain"), sp.infer(garden).impute(frame)):
+        found.iloc[0, 1] = found.iloc[0, -1] = 7.0
     pd.testing.assert_frame_equal(frame, before)
 
 

@@ -1,5 +1,6 @@
 """Work on threads, processes and a Dask cluster gives what it gives in turn."""
 
+import gc
 import logging
 import multiprocessing
 import operator
@@ -9,6 +10,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -38,8 +40,6 @@ def cluster():
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, memory_limit="2GB", **settings) as local,
         distributed.Client(local, set_as_default=False) as client,
     ):
-        # As the manual starts a scheduler. Otherwise it takes an idle worker's copy of a model away.
-        client.amm.stop()
         yield client
 
 
@@ -215,7 +215,9 @@ def test_simulation(executor):
     assert list(spread) == list(alone) and spread[0].frame_errors == 150 and spread[1].frames == 5000
 
 
-def test_a_model_is_pickled_once_and_unpickled_once_a_worker(cluster):
+def named_model():
+    """A model that takes a new name each time it is unpickled, a task that tells the name, and a count of pickles."""
+
     class Model:
         def __setstate__(self, state):
             self.name = os.urandom(8)
@@ -225,11 +227,82 @@ def test_a_model_is_pickled_once_and_unpickled_once_a_worker(cluster):
             return True
 
     def seen(model, _):
+        time.sleep(0.01)
         return {(os.getpid(), model.name)}
 
     pickled = []
-    copies = map_and_combine(cluster, seen, range(60), operator.or_, set(), shared=[Model()])
-    assert len(pickled) == 1 and len(copies) == len({process for process, _ in copies})
+    return Model(), seen, pickled
+
+
+def soon(condition):
+    deadline = time.monotonic() + 20
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return condition()
+
+
+def is_empty(cluster):
+    def copies():
+        from sumprod.runtime.executors import _copies
+
+        return len(_copies)
+
+    return not cluster.cluster.scheduler.tasks and not any(cluster.run(copies).values())
+
+
+def drop_spare_copies(cluster):
+    """What the scheduler does every two seconds, by default."""
+    assert cluster.amm.running()
+    time.sleep(0.1)
+    cluster.amm.run_once()
+    time.sleep(0.1)
+
+
+def test_a_model_reaches_each_worker_once_in_a_map_that_stalls(cluster):
+    def slowly(copies, more):
+        if next(turns) % 15 == 14:
+            drop_spare_copies(cluster)
+        return copies | more
+
+    (model, seen, pickled), turns = named_model(), iter(range(60))
+    copies = map_and_combine(cluster, seen, range(60), slowly, set(), shared=[model])
+    assert len(pickled) == 1 and len(copies) == len({process for process, _ in copies}) == 2
+
+
+def test_a_model_reaches_each_worker_once_in_many_maps_and_is_then_freed(cluster):
+    (model, seen, pickled), workers, copies = named_model(), workers_of(cluster), set()
+    shared = workers.share(model)
+    for _ in range(3):
+        copies = map_and_combine(workers, seen, range(8), operator.or_, copies, shared=[shared])
+        drop_spare_copies(cluster)
+    assert len(pickled) == 1 and len(copies) == len({process for process, _ in copies}) == 2
+    del shared
+    gc.collect()
+    assert soon(lambda: is_empty(cluster))
+
+
+def test_fitting_leaves_nothing_on_the_workers(cluster, folder):
+    gc.collect()
+    gc.disable()
+    try:
+        sp.learn.fit(NET, folder, max_iterations=3, tolerance=0, executor=cluster)
+        assert soon(lambda: is_empty(cluster))
+    finally:
+        gc.enable()
+
+
+def test_a_worker_that_lacks_its_copy_is_sent_one(cluster):
+    def forget():
+        from sumprod.runtime.executors import _copies
+
+        _copies.clear()
+
+    def combine(total, part):
+        if len(total) == 20:
+            cluster.run(forget)
+        return [*total, part]
+
+    assert map_and_combine(cluster, operator.mul, range(50), combine, [], shared=[3]) == list(range(0, 150, 3))
 
 
 def test_commands(cluster, folder):
@@ -247,6 +320,7 @@ def test_commands(cluster, folder):
         assert alone.code == 0 and sumprod(*command, *scheduler) == alone
     learn = ["learn", folder, "--structure", GREENHOUSE, "-o", "net.bif", "--json", "--tolerance", "1e-3"]
     assert sumprod(*learn, *scheduler).json["report"] == pytest.approx(sumprod(*learn).json["report"])
+    assert "is one file" in sumprod("learn", "rows/0.parquet", "-o", "tree.bif", *scheduler).refusal
     assert "'bp' does not split" in sumprod("logz", GREENHOUSE, "--method", "bp", *scheduler).refusal
     assert "max_operations" in sumprod("logz", "grid.uai", "--max-memory", "150KB", "--max-operations", "9").refusal
 

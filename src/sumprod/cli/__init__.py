@@ -5,6 +5,7 @@ import signal
 import sys
 from typing import NoReturn
 
+from sumprod.cli.imports import own_process
 from sumprod.cli.terminal import INTERRUPTED, clear_progress
 from sumprod.formats.storage import discard_unfinished
 
@@ -16,6 +17,7 @@ def main() -> NoReturn:
         signal.signal(signal.SIGINT, _exit_at_once)
     from sumprod.cli.app import run
 
+    own_process()
     sys.exit(run(sys.argv[1:]))
 
 

@@ -3,12 +3,13 @@
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from sumprod.cli.terminal import REFUSED, emit, say
-from sumprod.errors import ConvergenceWarning, SumprodError
+from sumprod.errors import ConvergenceWarning, QueryError, SumprodError
 
 # Each command's module and function. Only those that are needed are imported.
 COMMANDS = {
@@ -41,7 +42,7 @@ def run(arguments: Sequence[str]) -> int:
     # Typer takes about a millisecond to build a command, so only the one that is asked for is built.
     for name in [arguments[0]] if arguments and arguments[0] in COMMANDS else COMMANDS:
         module, function = COMMANDS[name].split(".")
-        app.command(name)(getattr(import_module(f"sumprod.cli.{module}"), function))
+        app.command(name, cls=_Command)(getattr(import_module(f"sumprod.cli.{module}"), function))
     try:
         # The commands say this themselves, after the answer.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
@@ -53,6 +54,17 @@ def run(arguments: Sequence[str]) -> int:
     except MemoryError:
         say("Error: The system ran out of memory.")
     return REFUSED
+
+
+class _Command(TyperCommand):
+    """Typer keeps only the last value of an option that is repeated, which would lose a file of evidence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, typed = self.make_parser(ctx).parse_args(list(args))
+        for option in typed:
+            if not option.multiple and not getattr(option, "is_flag", False) and typed.count(option) > 1:
+                raise QueryError(f"{option.opts[0]} is given more than once, but takes one value. Keep one.")
+        return super().parse_args(ctx, args)
 
 
 def _print_version(wanted: bool) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import typer
 
 from sumprod.cli import options
+from sumprod.cli.imports import forgo_pandas
 from sumprod.cli.printing import to_json
 from sumprod.cli.progress import showing_progress
 from sumprod.cli.terminal import NOT_CONVERGED, emit, say
@@ -66,21 +67,23 @@ def ldpc(
 
     tuning: dict[str, Any] = {"rule": rule, "schedule": schedule, "max_iterations": max_iterations}
     tuning |= {"scale": scale, "offset": offset, "precision": precision}
-    decoding = _given(input=holds, error_rate=error_rate, message=message, output=output)
-    trial = _given(channel=channel, frame_errors=frame_errors, max_frames=max_frames, zero_word=zero_word, seed=seed)
+    decoding = options.given(input=holds, error_rate=error_rate, message=message, output=output)
+    trial = options.given(
+        channel=channel, frame_errors=frame_errors, max_frames=max_frames, zero_word=zero_word, seed=seed
+    )
     if (frames is None) == (not at):
         raise QueryError("Give either a file of FRAMES to decode, or --at with the levels of noise to simulate.")
-    for name in decoding if at else trial | _given(plot=plot, scheduler=scheduler):
-        raise QueryError(f"--{name.replace('_', '-')} is for {'decoding FRAMES' if at else 'a simulation with --at'}.")
+    if at:
+        options.refuse(decoding, "is for decoding FRAMES")
+    else:
+        options.refuse(trial | options.given(plot=plot, scheduler=scheduler), "is for a simulation with --at")
     if frames is not None:
+        options.check_output(output, code, frames)
+        forgo_pandas()
         _decode(LDPC.read(code), frames, holds or "llr", error_rate, message, output, as_json, tuning)
     else:
         levels = [level for part in ",".join(at or []).split(",") for level in _levels(part)]
         _simulate(LDPC.read(code), levels, plot, as_json, scheduler, trial | tuning)
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None and value is not False}
 
 
 def _levels(text: str) -> list[float]:

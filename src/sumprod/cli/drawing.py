@@ -47,19 +47,20 @@ def draw(
         drawing.checked_suffix(output)
     if bars is None:
         bars = kind != "junction-tree" and bool(findings or evidence_file or method)
+    if not bars:
+        options.refuse(options.given(method=method, max_memory=max_memory), "is for the bars, but none are drawn")
     with showing_progress():
-        if bars or findings or evidence_file:
-            graph, engine, evidence = options.question(model, findings, evidence_file, method or "exact", max_memory)
-            if isinstance(evidence, list):
-                raise sp.QueryError(f"A drawing shows one case, but {evidence_file} holds a batch.")
-            posterior = engine.marginals(evidence) if bars else None
-        else:
-            # With no engine, a network needs no tables.
-            graph, evidence, posterior = options.graph_at(model), {}, None
+        # With no engine, a network needs no tables.
+        graph = options.graph_at(model)
+        evidence, posterior = options.evidence_of(graph, findings, evidence_file), None
+        if isinstance(evidence, list):
+            raise sp.QueryError(f"A drawing shows one case, but {evidence_file} holds a batch.")
+        if bars:
+            posterior = options.engine_with(graph, method or "exact", max_memory=max_memory).marginals(evidence)
         picture = drawing.draw(
             graph,
             posterior,
-            evidence={} if evidence is None else evidence,
+            evidence=evidence,
             kind=kind,
             blanket=blanket or None,
             path=path,

@@ -71,13 +71,16 @@ def learn(
 ) -> None:
     """Learn a network from a table."""
     written = format_of(output)
-    for_tree = _given(root=root, forest=forest or None, bins=bins)
-    for_fit = _given(fixed=fixed, hidden=hidden, unknown=unknown, restarts=restarts, seed=seed, column=pairs)
-    for_fit |= _given(max_iterations=max_iterations, tolerance=tolerance)
-    for name in for_fit if structure is None else for_tree:
-        needs = "needs --structure" if structure is None else "is for learning a tree, and cannot go with --structure"
-        raise sp.QueryError(f"--{name.replace('_', '-')} {needs}.")
-    shared = _given(blanks=blanks, weights=weights, pseudocount=pseudocount)
+    for_tree = options.given(root=root, forest=forest, bins=bins)
+    for_fit = options.given(fixed=fixed, hidden=hidden, unknown=unknown, restarts=restarts, seed=seed, column=pairs)
+    for_fit |= options.given(max_iterations=max_iterations, tolerance=tolerance)
+    if structure is None:
+        options.refuse(for_fit, "needs --structure")
+    else:
+        options.refuse(for_tree, "is for learning a tree, and cannot go with --structure")
+    tables.check_splits(data, scheduler)
+    options.check_output(output, data)
+    shared = options.given(blanks=blanks, weights=weights, pseudocount=pseudocount)
     model: sp.Graph
     with connected(scheduler) as executor, showing_progress():
         shared["executor"] = executor
@@ -101,23 +104,19 @@ def learn(
         raise typer.Exit(NOT_CONVERGED)
 
 
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None and value != []}
-
-
 def _bins(texts: list[str] | None, source: "Source") -> dict[Any, Any]:
     """The option `bins`, as a dict in which the count for all other columns is under `...`."""
-    chosen: dict[Any, Any] = {}
+    chosen = []
     for text in texts or []:
         header, value = tables.split_at_header(text, "", source) if "=" in text else (..., text)
         try:
             edges = [float(edge) for edge in value.split(",")] if "," in value and header is not ... else None
-            chosen[header] = edges or (None if loose(value) == "none" else int(value))
+            chosen.append((header, edges or (None if loose(value) == "none" else int(value))))
         except ValueError:
             raise sp.QueryError(
                 f"--bins is {text!r}. Give a count, as in 5 or age=5; edges, as in age=0,30,120; or age=none."
             ) from None
-    return chosen
+    return tables.by_header(chosen, "--bins")
 
 
 def _described(model: Any) -> Answer:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import typer
 
 import sumprod as sp
+from sumprod.formats.storage import check_not_input
 from sumprod.inference import METHODS
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", readable=False, help="A model file, which may be gzipped.")]
@@ -73,8 +74,14 @@ def question(
     max_memory: str | None,
     **tuning: Any,
 ) -> Question:
-    """Read the files and make the engine. Findings from `-e` hold in every case of the evidence file."""
+    """Read the files and make the engine."""
     model = graph_at(path)
+    evidence = evidence_of(model, findings, evidence_file)
+    return Question(model, engine_with(model, method, max_memory=max_memory, **tuning), evidence)
+
+
+def evidence_of(model: sp.Graph, findings: list[str] | None, evidence_file: Path | None) -> Case | list[Case]:
+    """Findings from `-e` hold in every case of the evidence file."""
     typed: Case = {}
     for text in findings or []:
         _observe(typed, *read_finding(text, model), "Another -e")
@@ -85,7 +92,25 @@ def question(
         ]
     elif typed:
         evidence = _merged(evidence, typed, model, str(evidence_file))
-    return Question(model, engine_with(model, method, max_memory=max_memory, **tuning), evidence)
+    return evidence
+
+
+def given(**values: Any) -> dict[str, Any]:
+    """The options that were typed. The others are None, False or empty."""
+    return {name: value for name, value in values.items() if value is not None and value is not False and value != []}
+
+
+def refuse(unusable: dict[str, Any], reason: str) -> None:
+    """Refuse options that were `given` but would have no effect."""
+    for name in unusable:
+        raise sp.QueryError(f"--{name.replace('_', '-')} {reason}.")
+
+
+def check_output(output: Path | None, *inputs: Path | None) -> None:
+    """Refuse to write over a file that the command reads."""
+    for each in inputs:
+        if output is not None and each is not None:
+            check_not_input(output, each)
 
 
 def graph_at(path: Path) -> sp.Graph:
@@ -100,7 +125,7 @@ def graph_at(path: Path) -> sp.Graph:
 
 def engine_with(model: sp.Graph, method: str, **options: Any) -> sp.Engine:
     """Pass on only the options that were given, so that the others keep the method's own defaults."""
-    return sp.infer(model, method, **{name: value for name, value in options.items() if value is not None})
+    return sp.infer(model, method, **given(**options))
 
 
 def read_finding(text: str, model: sp.Graph) -> tuple[str, str]:

@@ -6,11 +6,9 @@ from typing import Annotated, Literal
 
 import typer
 
-import sumprod as sp
 from sumprod.cli import options, tables
 from sumprod.cli.progress import showing_progress
 from sumprod.cli.terminal import NOT_CONVERGED, displayed, emit, is_terminal, say
-from sumprod.formats.storage import as_path, check_not_input
 from sumprod.runtime.executors import connected
 
 Policy = Literal["raise", "mark", "blank"]
@@ -63,10 +61,14 @@ def predict(
     from sumprod.frames.queries import QUERIES
     from sumprod.frames.writing import csv_text
 
-    if answer == "impute" and targets:
-        raise sp.QueryError("--answer impute fills every blank, and takes no --target.")
-    if output is not None:
-        check_not_input(as_path(output), as_path(model))
+    if answer == "impute":
+        options.refuse(options.given(target=targets), "cannot go with --answer impute, which fills every blank")
+        if "mark" not in (on_error, unknown):
+            options.refuse(options.given(prefix=prefix or None), "is for new columns, and --answer impute adds none")
+    if method != "exact":
+        # The exact method may still have slices to share.
+        tables.check_splits(table, scheduler)
+    options.check_output(output, model)
     to_screen = output is None and is_terminal(sys.stdout)
     # Rows and a bar would write over each other.
     with connected(scheduler) as executor, showing_progress(bar=not to_screen):
@@ -81,10 +83,11 @@ def predict(
             job.run(output)
         for text in csv_text(job.tables()) if output is None else ():
             emit(["\n".join(map(displayed, text.split("\n"))) if to_screen else text], None if to_screen else "utf-8")
-    if job.without_evidence:
-        say(f"Note: {job.without_evidence:,} of {job.rows:,} rows are empty of evidence, and were answered with none.")
-    if job.marked:
-        say(f"Note: {job.marked:,} of {job.rows:,} rows have no answer. The column {job.error_name!r} says why.")
-    if job.unconverged:
+    rows, marked, unconverged, without_evidence = job.tally
+    if without_evidence:
+        say(f"Note: {without_evidence:,} of {rows:,} rows are empty of evidence, and were answered with none.")
+    if marked:
+        say(f"Note: {marked:,} of {rows:,} rows have no answer. The column {job.error_name!r} says why.")
+    if unconverged:
         say(f"Warning: {job.failure_to_converge}")
         raise typer.Exit(NOT_CONVERGED)

@@ -13,8 +13,9 @@ from sumprod.cli import options
 from sumprod.cli.printing import exit_unless_converged, json_cases, report_of, to_json
 from sumprod.cli.progress import showing_progress
 from sumprod.cli.terminal import displayed, emit, is_terminal
-from sumprod.formats.storage import check_not_input, save
+from sumprod.formats.storage import save
 from sumprod.frames.escaping import csv_cell
+from sumprod.frames.suffixes import may_be_csv, suffix_of
 from sumprod.model.display import free_name
 from sumprod.runtime import progress
 
@@ -39,18 +40,21 @@ def sample(
     as_json: options.Json = False,
 ) -> None:
     """Draw assignments given the evidence, as CSV."""
-    if output is not None:
-        check_not_input(output, model)
-        if output.suffix.lower() in (".parquet", ".xlsx", ".xls", ".ods", ".feather"):
-            raise sp.FileError(f"Samples are written as CSV or JSON, so {output} would be misnamed. End it with .csv.")
+    options.check_output(output, model, evidence_file)
+    suffix = "" if output is None else suffix_of(output)
+    if output is not None and suffix != ".json" and not may_be_csv(output):
+        raise sp.FileError(f"Samples are written as CSV or JSON, so {output} would be misnamed. End it with .csv.")
+    if as_json and suffix in (".csv", ".tsv"):
+        raise sp.FileError(f"--json writes JSON, so {output} would be misnamed. End it with .json.")
     to_screen = output is None and is_terminal(sys.stdout)
     # Rows and a bar would write over each other.
     with showing_progress(bar=not to_screen):
         draws = _Draws(options.question(model, findings, evidence_file, method, max_memory), count, seed)
-        if as_json:
+        if as_json or suffix == ".json":
             pieces = json_cases(map(draws.json, range(len(draws.asked.cases))), draws.asked.is_batch)
         else:
-            pieces = draws.csv(lambda name: csv_cell(displayed(name) if to_screen else name), output is not None)
+            cell = (lambda name: csv_cell(displayed(name))) if to_screen else csv_cell
+            pieces = draws.csv(cell, "\t" if suffix == ".tsv" else ",", output is not None)
         if output is None:
             emit(pieces, None if to_screen else "utf-8")
         else:
@@ -71,15 +75,15 @@ class _Draws:
             for case in np.flatnonzero(asked.engine.log_z(asked.evidence).to_numpy() == -np.inf)[:1]:
                 raise sp.ImpossibleEvidenceError(f"The evidence of case {case} is impossible.")
 
-    def csv(self, cell: Callable[[str], str], is_file: bool) -> Iterator[str]:
+    def csv(self, cell: Callable[[str], str], separator: str, is_file: bool) -> Iterator[str]:
         cells = self._cells(lambda _, state: cell(state))
         columns = [free_name("case", self.variables)] * self.asked.is_batch + list(self.variables)
-        header = ",".join(map(cell, columns)) + "\n"
+        header = separator.join(map(cell, columns)) + "\n"
         # Without a byte-order mark, Excel reads a file in the local code page.
         if is_file and not (header.isascii() and all(text.isascii() for text in cells)):
             header = "\ufeff" + header
         rows = (
-            "".join([f"{case}," * self.asked.is_batch + ",".join(row) + "\n" for row in part])
+            "".join([f"{case}{separator}" * self.asked.is_batch + separator.join(row) + "\n" for row in part])
             for case in range(len(self.asked.cases))
             for part in self._parts(case, cells)
         )

@@ -34,15 +34,17 @@ def lab(
         Literal["parallel", "sequential", "two-passes"] | None, typer.Option(help="The two passes are exact.")
     ] = None,
     damping: options.Damping = None,
-    root: Annotated[str | None, typer.Option(metavar="NAME", help="The root of the two passes.")] = None,
+    root: Annotated[str | None, typer.Option(metavar="NAME", help="Run the two passes, from this root.")] = None,
     around: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="In a large model, the variable to draw around.")
     ] = None,
     rounds: Annotated[
         int | None, typer.Option(metavar="N", help="With -o: the most to record. By default 100, or both passes.")
     ] = None,
-    port: Annotated[int, typer.Option(metavar="N", help="By default, any that is free.", show_default=False)] = 0,
-    browser: Annotated[bool, typer.Option(help="Open the page, if this is a terminal.")] = True,
+    port: Annotated[int | None, typer.Option(metavar="N", help="By default, any that is free.")] = None,
+    browser: Annotated[
+        bool | None, typer.Option("--browser/--no-browser", help="Open the page. By default, if this is a terminal.")
+    ] = None,
 ) -> None:
     """Step through the messages, on a page in the browser."""
     from sumprod.lab.scenes import scene_of
@@ -55,6 +57,12 @@ def lab(
         raise sp.QueryError("--around is for a large model, but none was given.")
     if output is None and rounds is not None:
         raise sp.QueryError("--rounds is the length of a recording, so it needs -o FILE.html.")
+    if output is not None:
+        options.refuse(options.given(port=port, browser=browser), "is for serving the page, and cannot go with -o")
+    if root is not None:
+        if method not in (None, "exact") or schedule not in (None, "two-passes"):
+            raise sp.QueryError("--root is for the two passes, and cannot go with another --method or --schedule.")
+        method = "exact"
     if output is not None and output.suffix.lower() not in (".html", ".htm"):
         raise sp.FileError(f"Cannot record a run as {output}. The name must end in .html.")
     with showing_progress():
@@ -65,7 +73,7 @@ def lab(
         changes: dict[str, Any] = {"method": method, "rule": rule, "schedule": schedule, "damping": damping}
         changes |= {"root": None if root is None else graph.variables.find(root)}
         changes |= {"evidence": _pairs(findings, graph) if findings else None}
-        scene.settings = changed(scene.settings, {name: value for name, value in changes.items() if value is not None})
+        scene.settings = changed(scene.settings, options.given(**changes))
         if output is not None:
             from sumprod.lab.recording import recorded
 
@@ -74,20 +82,20 @@ def lab(
             return
         from sumprod.lab.server import ADDRESS, listen
 
-        server = listen(opened, port)
+        server = listen(opened, port or 0)
         try:
             # Bad evidence is refused here, and the page then finds its layout made and its kernels loaded.
             opened.run({"scene": opened.first})
         except BaseException:
             server.server_close()
             raise
-    _serve(server, f"http://{ADDRESS}:{server.port}/", browser)
+    _serve(server, f"http://{ADDRESS}:{server.port}/", is_terminal(sys.stdout) if browser is None else browser)
 
 
 def _serve(server: Any, address: str, opens_browser: bool) -> None:
     emit([f"{address}\n"])
     say("The lab is running. Press Ctrl-C to stop it.")
-    if opens_browser and is_terminal(sys.stdout):
+    if opens_browser:
         import webbrowser
 
         # A browser that runs in the terminal does not return until it is closed.

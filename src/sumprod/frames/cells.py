@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from sumprod.algebra.arrays import Ints
+from sumprod.algebra.arrays import Floats, Ints
 from sumprod.errors import UnknownNameError
 from sumprod.frames.headers import place_of
-from sumprod.frames.labels import as_arrow, is_missing, labelled, look_up, whole
+from sumprod.frames.labels import as_arrow, is_missing, is_text, labelled, look_up, whole
 from sumprod.frames.numerals import NumberReader, number_in
 from sumprod.frames.sources import Column, Source
 from sumprod.model.evidence import UNOBSERVED
@@ -21,6 +21,13 @@ UNKNOWN = -2
 USUAL_BLANKS = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"])
 _TRUTHS = {"true": "1", "false": "0"}
 _MOST_REMEMBERED = 10_000
+# So few cells are matched one by one in less time than it takes to find the different ones.
+_MOST_MATCHED_SINGLY = 16
+
+
+def position_type(counts: Ints) -> Any:
+    """The type that holds the positions of variables with so many states."""
+    return np.int8 if counts.max(initial=0) < 128 else np.int32
 
 
 class Marks:
@@ -49,11 +56,20 @@ def marks_by_column(blanks: Any, source: Source) -> Callable[[int], Marks]:
 
 
 class CellReader:
-    """Matches cells to states as evidence is matched, and also by the number that a text spells."""
+    """Matches cells to states as evidence is matched, and also by the number that a text spells.
+
+    Attributes
+    ----------
+    shown
+        For `Intervals`, how the first batch that is not all blank gives them.
+    """
+
+    shown: Literal["names", "whole numbers", "numbers"] | None = None
 
     def __init__(self, name: str, states: States, marks: Marks, source: Source) -> None:
         self.name, self.states, self.marks = name, states, marks
-        self.numbers = NumberReader(source)
+        self.numbers, self.is_from_text = NumberReader(source), source.is_text
+        self._exact = {} if marks.texts else states.positions
         self._known: dict[tuple[type, object], int] = {}
 
     def read(self, column: Column, positions: Ints, place: Callable[[int], str]) -> bool:
@@ -69,16 +85,33 @@ class CellReader:
         named = np.empty(len(rows), positions.dtype)
         self._read_labels(whole(as_arrow(column)).take(rows), named)
         positions[rows] = np.where((named == UNKNOWN) & ~np.isnan(numbers[rows]), positions[rows], named)
+        if self.shown is None:
+            is_number = positions >= 0
+            is_number[rows[named >= 0]] = False
+            self._note_spelling(numbers[is_number], bool((named >= 0).any()))
         return True
 
+    def _note_spelling(self, numbers: Floats, has_names: bool) -> None:
+        if len(numbers):
+            self.shown = "whole numbers" if (numbers == np.floor(numbers)).all() else "numbers"
+        elif has_names:
+            self.shown = "names"
+
     def _read_labels(self, column: Column, positions: Ints) -> bool:
+        if len(positions) <= _MOST_MATCHED_SINGLY and is_text(column):
+            positions[:] = table = list(map(self.position, column.to_pylist()))
+            return UNKNOWN in table
         codes, labels, _ = labelled(column)
         table = list(map(self.position, labels))
         if len(codes):
-            look_up(codes, np.array(table), positions)
+            look_up(codes, np.array(table, positions.dtype), positions)
         return UNKNOWN in table
 
     def position(self, label: object) -> int:
+        if label is None:
+            return UNOBSERVED
+        if type(label) is str and label in self._exact:
+            return self._exact[label]
         key = (type(label), label)
         if key in self._known:
             return self._known[key]

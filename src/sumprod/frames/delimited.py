@@ -8,7 +8,7 @@ import itertools
 import math
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
@@ -70,7 +70,7 @@ def csv_file(
     layout = layout_of(_head(path), separator, bool(header))
     if layout is None:
         raise FileError(f"{path} is empty. A table needs a header, and then its rows.")
-    return CsvSource(CsvPart(path, layout), decimal)
+    return CsvSource(CsvPart(path, layout), decimal, separator, bool(header))
 
 
 class CsvSource(Source):
@@ -78,14 +78,23 @@ class CsvSource(Source):
 
     is_text = True
 
-    def __init__(self, part: "CsvPart", decimal: str | None) -> None:
+    def __init__(self, part: "CsvPart", decimal: str | None, separator: str | None, has_header: bool) -> None:
         super().__init__(str(part.path), [unescaped(part.layout.names[cell]) for cell in part.cells], [part])
         self._part, self.path, self.decimal, self.favours_commas = part, part.path, decimal, part.layout.favours_commas
+        self._separator, self._has_header = separator, has_header
 
     def without_empty_rows(self) -> Source:
         part = copy.copy(self._part)
         part.skips_empty_rows = True
-        return CsvSource(part, self.decimal)
+        return CsvSource(part, self.decimal, self._separator, self._has_header)
+
+    def below_title(self, is_header: Callable[[str], bool]) -> Source:
+        if not self._has_header or any(map(is_header, self.names)):
+            return self
+        layout = layout_of(_head(self._part.path), self._separator, True, lambda cell: is_header(unescaped(cell)))
+        if layout is None:
+            return self
+        return CsvSource(CsvPart(self._part.path, layout), self.decimal, self._separator, True)
 
 
 class CsvPart(Part):

@@ -9,8 +9,8 @@ import numpy as np
 
 from sumprod.algebra.arrays import Flags, Floats, Ints
 from sumprod.errors import EvidenceError, UnknownNameError
-from sumprod.frames.cells import UNKNOWN, CellReader, marks_by_column
-from sumprod.frames.headers import match_headers, place_of
+from sumprod.frames.cells import UNKNOWN, CellReader, marks_by_column, position_type
+from sumprod.frames.headers import headed, match_headers, place_of
 from sumprod.frames.labels import cell_at
 from sumprod.frames.numerals import NumberReader
 from sumprod.frames.reading import open_table
@@ -72,7 +72,7 @@ def encode(
     >>> encode({"Rain": ["YES", None], "age": [12, 70]}, net.variables).observed.tolist()
     [[1, 0], [-1, 1]]
     """
-    source = open_table(data).without_empty_rows()
+    source = headed(open_table(data), variables, columns).without_empty_rows()
     options.choice("unknown", unknown, ("raise", "blank"))
     weigher = Weigher(weights, source)
     places = match_headers(source, variables, columns, {variables.find(name) for name in absent}, weigher.places)
@@ -107,7 +107,7 @@ class Encoder:
             CellReader(variables[variable], variables.states_of(variable), marks(place), source)
             for variable, place in places.items()
         ]
-        self.dtype = np.int8 if variables.counts[self.ids].max(initial=0) < 128 else np.int32
+        self.dtype = position_type(variables.counts[self.ids])
 
     def afresh(self, source: Source) -> "Encoder":
         """An encoder for another part. Each file shows its own decimal mark, so any order of reading gives the same."""

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,35 +10,60 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sumprod.algebra.arrays import Flags, Ints
-from sumprod.frames.cells import CellReader
-from sumprod.frames.labels import as_arrow, is_numeric, whole
+from sumprod.frames.cells import UNKNOWN, CellReader
+from sumprod.frames.labels import as_arrow, is_numeric, is_text, whole
 from sumprod.frames.numerals import number_in
 from sumprod.frames.sources import Column, Labelled
-from sumprod.model.states import Intervals
+from sumprod.model.evidence import UNOBSERVED
+from sumprod.model.states import Intervals, short
 
 
 def filled(column: Column, reader: CellReader, rows: Flags, positions: Ints) -> Column:
-    """The column with these rows set to the states at their `positions`. Its type does not depend on its cells."""
-    positions = np.where(rows, positions, 0)
+    """The column with these rows set to the states at their `positions`, or the same object if nothing changes.
+
+    Its Arrow type does not depend on its cells.
+    """
     if isinstance(column, Labelled):
-        spelled = {reader.position(label): label for label in reversed(column.labels)}
-        labels = [spelled.get(position, name) for position, name in enumerate(reader.states.names)]
-        return Labelled(np.where(rows, len(column.labels) + positions, column.codes), column.labels + labels)
+        return _relabelled(column, reader, rows, positions)
+    has_blanks = rows.any()
+    if not has_blanks and is_text(column):
+        return column
     array = whole(as_arrow(column))
     if pa.types.is_dictionary(array.type):
-        return filled(array.dictionary_decode(), reader, rows, positions).dictionary_encode()
-    values = _values(reader, array.type)
-    return pc.if_else(rows, values.take(positions), array.cast(values.type, safe=False))
+        return as_arrow(filled(array.dictionary_decode(), reader, rows, positions)).dictionary_encode()
+    values = _values(reader, array)
+    if values.type != array.type:
+        array = array.cast(values.type, safe=False)
+    elif not has_blanks:
+        return column
+    return pc.if_else(rows, values.take(positions * rows), array)
 
 
-def _values(reader: CellReader, kind: Any) -> Any:
-    """What stands for each state in a column of this type."""
-    states, names = reader.states, pa.array(reader.states.names)
+def _relabelled(column: Labelled, reader: CellReader, rows: Flags, positions: Ints) -> Labelled:
+    spelled = {reader.position(label): label for label in reversed(column.labels)}
+    if not rows.any() and all(position in spelled for position in range(reader.states.count)):
+        return column
+    kinds = {type(label) for label in column.labels if reader.position(label) != UNOBSERVED}
+    if isinstance(reader.states, Intervals) and kinds and str not in kinds:
+        middles = _middles(reader.states, kinds == {int})
+        values: Sequence[Any] = [int(each) if kinds == {int} and each.is_integer() else each for each in middles]
+    else:
+        values = _texts(reader)
+    labels = [spelled.get(position, value) for position, value in enumerate(values)]
+    codes = np.where(rows, len(column.labels) + positions.astype(np.int32), column.codes)
+    return Labelled(codes, column.labels + labels)
+
+
+def _values(reader: CellReader, array: Any) -> Any:
+    """What stands for each state in a column of this one's type."""
+    states, kind = reader.states, array.type
+    if is_text(array):
+        return pa.array(_texts(reader), kind)
     if pa.types.is_boolean(kind):
         truths = {reader.position(truth): truth for truth in (False, True)}
         if truths.keys() == set(range(states.count)):
             return pa.array([truths[position] for position in range(states.count)])
-    elif is_numeric(pa.nulls(0, kind)):
+    elif is_numeric(array):
         if isinstance(states, Intervals):
             numbers: list[Any] = _middles(states, pa.types.is_integer(kind))
         else:
@@ -47,7 +73,22 @@ def _values(reader: CellReader, kind: Any) -> Any:
                 return pa.array(numbers, pa.float64()).cast(kind)
             except pa.ArrowException:
                 return pa.array(numbers, pa.float64())
-    return names.cast(kind) if kind == pa.large_string() else names
+    return pa.array(states.names)
+
+
+def _texts(reader: CellReader) -> Sequence[str]:
+    """The states' names or, among numbers that are written as text, the intervals' middles written alike."""
+    # An empty column of a file has no type, and other programs read it as one of numbers.
+    shown = reader.shown or ("numbers" if reader.is_from_text else "names")
+    if shown == "names" or not isinstance(reader.states, Intervals):
+        return reader.states.names
+    mark = reader.numbers.mark or ("," if reader.numbers.favours_commas else ".")
+    texts = [short(middle).replace(".", mark) for middle in _middles(reader.states, shown == "whole numbers")]
+    # A number that is also a name, or the mark of a blank, would read back as that.
+    return [
+        text if reader.position(text) in (position, UNKNOWN) else reader.states.name(position)
+        for position, text in enumerate(texts)
+    ]
 
 
 def _middles(intervals: Intervals, prefers_whole: bool) -> list[float]:

@@ -30,6 +30,14 @@ def place_of(name: object, source: Source) -> int:
     return places[0]
 
 
+def headed(source: Source, variables: Variables, columns: Any) -> Source:
+    """The table below any title that only the model can tell from a header, as one above a single column."""
+    if not source.is_text:
+        return source
+    paired = {loose(str(header)) for header in columns} if isinstance(columns, Mapping) else set()
+    return source.below_title(lambda cell: loose(cell) in paired or _variable_called(cell, variables) is not None)
+
+
 def match_headers(
     source: Source,
     variables: Variables,
@@ -50,10 +58,15 @@ def match_headers(
     """
     if columns is not None and not isinstance(columns, Mapping):
         raise QueryError(f"columns takes a dict, {{header: variable}}, not a {type(columns).__name__}.")
-    given = {place_of(header, source): name for header, name in (columns or {}).items()}
+    given: dict[int, Any] = {}
+    for header, name in (columns or {}).items():
+        if given.setdefault(place_of(header, source), name) != name:
+            raise QueryError(f"The column {header!r} of {source.title} is given two different uses. Keep one.")
     places: dict[int, int] = {}
     strangers = []
     for place, header in enumerate(source.names):
+        if place in reserved and given.get(place) is not None:
+            raise QueryError(f"The column {header!r} cannot hold both the weights and {given[place]!r}.")
         if place in reserved or given.get(place, header) is None:
             continue
         variable = variables.find(given[place]) if place in given else _variable_called(header, variables)
@@ -66,7 +79,8 @@ def match_headers(
             )
     if strangers or source.index_names:
         missing = [name for variable, name in enumerate(variables) if variable not in places and variable not in absent]
-        _check_strangers(source, strangers, missing, variables)
+        if missing:
+            _check_strangers(source, strangers, missing, variables)
     if not places:
         raise EvidenceError(
             f"No column of {source.title} matches a variable. The columns are {listing(source.names)}, and the "
@@ -77,6 +91,11 @@ def match_headers(
 
 
 def _variable_called(header: str, variables: Variables) -> int | None:
+    if header in variables.named:
+        return variables.named[header][0]
+    # `find` would search for a hint to give with its error.
+    if not variables.blocks and loose(header) not in variables._loose_named:
+        return None
     try:
         return variables.find(header)
     except UnknownNameError:

@@ -13,17 +13,18 @@ from sumprod.runtime.kernels import inline, kernel, wide
 # The most texts that `number_texts` tells apart. Its table is kept sparse, so that few of them collide.
 _MOST_TEXTS = 256
 _SLOT_BITS = 11
-# On fewer rows than this, Arrow's own encoder is quicker than the kernel would be if it were interpreted.
-_LEAST_KERNEL_ROWS = 16_000
+# On fewer rows than this, Arrow's own encoder is done before the kernel has been set up.
+LEAST_KERNEL_ROWS = 4000
 
+_TEXT_TYPES = frozenset(kind.id for kind in (pa.string(), pa.large_string(), pa.string_view()))
+_VIEWS, _SINGLES = pa.string_view().id, pa.float32().id
 _BYTE_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 _NO_NULLS = np.empty(0, np.uint8)
 _NO_NULLS.setflags(write=False)
 
 
 def is_text(column: Column) -> bool:
-    kinds = (pa.string(), pa.large_string(), pa.string_view())
-    return not isinstance(column, Labelled) and column.type in kinds
+    return not isinstance(column, Labelled) and column.type.id in _TEXT_TYPES
 
 
 def is_numeric(column: Column) -> bool:
@@ -61,21 +62,21 @@ def labelled(column: Column) -> Labelled:
     if isinstance(column, Labelled):
         return column
     array = whole(column)
-    is_long = len(array) >= _LEAST_KERNEL_ROWS
-    if is_long and array.type == pa.string_view() and (found := _few_texts(array)):
+    is_long = len(array) >= LEAST_KERNEL_ROWS
+    if is_long and array.type.id == _VIEWS and (found := _few_texts(array)):
         return found
     array = as_arrow(array)
-    if is_long and is_text(array) and (found := _few_texts(array)):
-        return found
-    if pa.types.is_null(array.type):
+    if is_text(array):
+        if is_long and (found := _few_texts(array)):
+            return found
+        array = array.dictionary_encode(null_encoding="encode")
+    elif pa.types.is_null(array.type):
         return Labelled(np.zeros(len(array), np.uint8), [None])
-    if is_opaque(array):
-        array = spelled_out(array)
-    if not pa.types.is_dictionary(array.type):
-        array = array.dictionary_encode()
+    elif not pa.types.is_dictionary(array.type):
+        array = (spelled_out(array) if is_opaque(array) else array).dictionary_encode()
     values, codes = array.dictionary, array.indices
     # A single float must keep its own shortest spelling: 0.1, not 0.10000000149.
-    labels = list(values.to_numpy(False)) if values.type == pa.float32() else values.to_pylist()
+    labels = list(values.to_numpy(False)) if values.type.id == _SINGLES else values.to_pylist()
     if codes.null_count:
         codes, labels = codes.cast(pa.int32()).fill_null(len(labels)), [*labels, None]
     return Labelled(codes.to_numpy(), labels)
@@ -89,7 +90,7 @@ def cell_at(column: Column, row: int) -> object:
 def _few_texts(array: Any) -> Labelled | None:
     """Read Arrow's buffers directly, unless the column has more than `_MOST_TEXTS` different texts."""
     stop = array.offset + len(array) + 1
-    if array.type == pa.string_view():
+    if array.type.id == _VIEWS:
         # A view is 16 bytes that hold a short text, or the place of a long one. Equal views have equal texts.
         validity, text = array.buffers()[:2]
         ends = np.arange(16 * array.offset, 16 * stop, 16)
@@ -105,8 +106,8 @@ def _few_texts(array: Any) -> Labelled | None:
     codes, firsts = np.empty(len(array), np.uint8), np.empty(_MOST_TEXTS, np.int64)
     slots = np.full(1 << _SLOT_BITS, -1, np.int16)
     keys = np.empty((_MOST_TEXTS, 3), np.uint64)
-    # The work is overstated, since NumPy's scalars make this far slower than most kernels to interpret.
-    run = number_texts.sized(40.0 * len(array))
+    # The work is overstated, since NumPy's scalars make this far too slow to interpret.
+    run = number_texts.sized(160.0 * len(array))
     count = run(ends, words, present, array.offset, _BYTE_MASKS, slots, keys, firsts, codes)
     labels = [array[row].as_py() for row in firsts[: max(count, 0)].tolist()]
     return Labelled(codes, labels) if len(set(labels)) == count else None
@@ -174,14 +175,14 @@ def look_up(codes: Ints, table: Ints, found: Ints) -> None:
         # NumPy would first widen each code to 64 bits.
         found[:] = np.frombuffer(codes.tobytes().translate(table.astype(np.int8).tobytes().ljust(256)), np.int8)
     else:
-        np.take(table.astype(found.dtype), codes, out=found, mode="clip")
+        table.astype(found.dtype, copy=False).take(codes, out=found, mode="clip")
 
 
 def as_arrow(column: Column) -> Any:
     """A column as Arrow holds it. Values of mixed types become text."""
     if not isinstance(column, Labelled):
         # Few of Arrow's functions take views.
-        return column.cast(pa.large_string()) if column.type == pa.string_view() else column
+        return column.cast(pa.large_string()) if column.type.id == _VIEWS else column
     labels = [None if is_missing(label) else label for label in column.labels]
     if len({type(label) for label in labels if label is not None}) > 1:
         labels = [label if label is None else str(label) for label in labels]

@@ -5,12 +5,13 @@ The choice rests on the header, since commas in cells, as in `1,5;2,5`, can be a
 
 import csv
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from sumprod.frames.numerals import number_in
 
 SEPARATORS = ",;\t|"
+_MOST_TITLE_ROWS = 10
 
 
 class Layout(NamedTuple):
@@ -32,13 +33,18 @@ class _Row(NamedTuple):
     stop: int  # The number of its last line.
 
 
-def layout_of(lines: Sequence[str], separator: str | None, header: bool) -> Layout | None:
-    """The best reading of a file's first lines, or None if they are all empty."""
+def layout_of(
+    lines: Sequence[str], separator: str | None, header: bool, is_header: Callable[[str], bool] | None = None
+) -> Layout | None:
+    """The best reading of a file's first lines, or None if there is none.
+
+    With `is_header`, only those count whose header has a cell of which that is true.
+    """
     # Excel's way of naming the separator.
     declared = lines[0].rstrip("\r\n").strip('"') if lines else ""
     if len(declared) == 5 and declared.lower().startswith("sep="):
         lines, separator = ["\n", *lines[1:]], separator or declared[4]
-    layouts = [_layout(_rows(lines, each), each, header) for each in separator or SEPARATORS]
+    layouts = [_layout(_rows(lines, each), each, header, is_header) for each in separator or SEPARATORS]
     return max(filter(None, layouts), key=lambda layout: layout.fit, default=None)
 
 
@@ -56,11 +62,13 @@ def _rows(lines: Iterable[str], separator: str) -> list[_Row]:
     return rows
 
 
-def _layout(rows: list[_Row], separator: str, header: bool) -> Layout | None:
+def _layout(rows: list[_Row], separator: str, header: bool, is_header: Callable[[str], bool] | None) -> Layout | None:
     if not rows:
         return None
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
-    top = _header_row(rows, width)
+    top = _header_row(rows, width) if is_header is None else _known_row(rows, is_header)
+    if top is None:
+        return None
     first, body = rows[top], rows[top + header :]
     used = {place for row in body for place in row.filled}
     names = [cell.strip() for cell in first.cells] if header else list(map(str, range(width)))
@@ -78,6 +86,15 @@ def _layout(rows: list[_Row], separator: str, header: bool) -> Layout | None:
 
 def _has_decimal_comma(cell: str) -> bool:
     return number_in(cell, ",") is not None and number_in(cell, ".") is None
+
+
+def _known_row(rows: list[_Row], is_header: Callable[[str], bool]) -> int | None:
+    """The first row with a known header. A number, or a text that comes again or comes last, is a value instead."""
+    for number, row in enumerate(rows[:-1][: _MOST_TITLE_ROWS + 1]):
+        for cell in row.cells:
+            if is_header(cell.strip()) and number_in(cell, ".") is None:
+                return None if any(cell in other.cells for other in rows[number + 1 :]) else number
+    return None
 
 
 def _header_row(rows: list[_Row], width: int) -> int:

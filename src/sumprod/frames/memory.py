@@ -1,13 +1,15 @@
 """Data frames of pandas, Polars and Arrow: reading their columns, and giving back a frame of the same kind."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from sumprod.algebra.arrays import Flags, Floats
 from sumprod.errors import EvidenceError
-from sumprod.frames.labels import as_arrow, whole
+from sumprod.frames.labels import LEAST_KERNEL_ROWS, as_arrow, whole
 from sumprod.frames.sources import Batch, Column, Labelled, Part, Source, sliced
 from sumprod.model.display import free_name
 
@@ -21,42 +23,52 @@ class Frame(Part):
     def source(self) -> Source:
         return Source("the table", self.native.schema.names, [self])
 
-    def column(self, place: int) -> Column:
-        return self.native.column(place)
+    def columns(self, wanted: Sequence[int]) -> dict[int, Column]:
+        return {place: self.native.column(place) for place in wanted}
 
     def with_columns(self, replaced: Mapping[int, Any], added: Mapping[str, Any]) -> Any:
         """A new frame of this kind, with Arrow columns in place of some of its own, and others after them."""
         table = self.native
-        # A record batch holds no chunks.
-        fitted = whole if isinstance(table, pa.RecordBatch) else lambda column: column
+        columns, fields = [*table.columns, *added.values()], list(table.schema)
+        fields += [pa.field(name, column.type) for name, column in added.items()]
         for place, column in replaced.items():
-            table = table.set_column(place, table.schema.names[place], fitted(column))
-        for name, column in added.items():
-            table = table.append_column(name, fitted(column))
-        return table
+            columns[place], fields[place] = column, fields[place].with_type(column.type)
+        # A record batch holds no chunks.
+        columns = list(map(whole, columns)) if isinstance(table, pa.RecordBatch) else columns
+        return type(table).from_arrays(columns, schema=pa.schema(fields, table.schema.metadata))
+
+    def with_numbers(self, names: list[str], values: Floats, blank: Flags | None, added: Mapping[str, Any]) -> Any:
+        """A new frame with a column for each row of `values`, which it takes over, and then some Arrow columns."""
+        numbers = {name: pa.array(row, mask=blank) for name, row in zip(names, values, strict=True)}
+        return self.with_columns({}, {**numbers, **added})
 
     def index_columns(self) -> list[tuple[str, Column]]:
         """The name and the values of each level of an index that is more than a count of the rows."""
         return []
 
     def batches(self, wanted: Sequence[int], rows: int) -> Iterator[Batch]:
-        return sliced(self, {place: self.column(place) for place in wanted}, len(self.native), rows)
+        return sliced(self, self.columns(wanted), len(self.native), rows)
 
     def place(self, row: int) -> str:
         return f"Row {row}"
 
 
 class _Polars(Frame):
-    def column(self, place: int) -> Column:
+    def columns(self, wanted: Sequence[int]) -> dict[int, Column]:
         import polars
 
-        series = self.native.to_series(place)
-        if series.dtype == polars.Object:
-            return _mixed(series.to_numpy())
-        if str(series.dtype) in ("Int128", "UInt128"):
-            series = series.cast(polars.String)  # Arrow has no such integers.
-        # At the newest level, text is handed over with no copy.
-        return series.to_arrow(compat_level=polars.CompatLevel.newest() if series.dtype == polars.String else None)
+        # At the newest level, text is handed over with no copy, in a form that only the kernel reads as it is.
+        level = polars.CompatLevel.newest() if len(self.native) >= LEAST_KERNEL_ROWS else None
+
+        def read(series: Any) -> Column:
+            kind = type(series.dtype).__name__
+            if kind == "Object":
+                return _mixed(series.to_numpy())
+            if kind in ("Int128", "UInt128"):
+                series = series.cast(polars.String)  # Arrow has no such integers.
+            return series.to_arrow(compat_level=level if kind == "String" else None)
+
+        return {place: read(self.native.to_series(place)) for place in wanted}
 
     def source(self) -> Source:
         return Source("the table", self.native.columns, [self])
@@ -64,47 +76,51 @@ class _Polars(Frame):
     def with_columns(self, replaced: Mapping[int, Any], added: Mapping[str, Any]) -> Any:
         import polars
 
-        names, kinds = self.native.columns, self.native.dtypes
-        columns = []
+        frame, names, kinds = self.native.clone(), self.native.columns, self.native.dtypes
         for place, column in replaced.items():
             series, kind = polars.Series(names[place], as_arrow(column)), kinds[place]
             if isinstance(kind, polars.Enum):
                 known = dict.fromkeys([*kind.categories, *series.drop_nulls().unique(maintain_order=True)])
                 series = series.cast(polars.String).cast(polars.Enum(list(known)))
-            columns.append(series)
-        return self.native.with_columns([*columns, *(polars.Series(name, column) for name, column in added.items())])
+            frame.replace_column(place, series)
+        return frame.hstack(polars.DataFrame(pa.table(dict(added)))) if added else frame
 
 
 class _Pandas(Frame):
     def source(self) -> Source:
-        source = Source("the table", [str(name) for name in self.native.columns], [self])
+        source = Source("the table", list(map(str, self.native.columns.tolist())), [self])
         source.index_names = [str(name) for name in self.native.index.names if name is not None]
         return source
 
-    def column(self, place: int) -> Column:
-        import pandas
-
-        series = self.native.iloc[:, place]
-        if isinstance(series.dtype, pandas.CategoricalDtype):
-            return Labelled(series.array.codes.astype(np.int32) + 1, [None, *series.array.categories.tolist()], True)
-        if series.dtype != object or pandas.api.types.infer_dtype(series) == "string" or _holds_lists(series):
-            try:
-                return pa.array(series, from_pandas=True)
-            except (pa.ArrowException, TypeError, UnicodeError, OverflowError):
-                pass  # Arrow holds no sparse or complex numbers, and no text that is not Unicode.
-        return _mixed(series.to_numpy(object, na_value=None))
+    def columns(self, wanted: Sequence[int]) -> dict[int, Column]:
+        # `iloc` costs several times as much for a column as `items` does.
+        if 4 * len(wanted) < self.native.shape[1]:
+            return {place: _read(self.native.iloc[:, place]) for place in wanted}
+        every = [series for _, series in self.native.items()]
+        return {place: _read(every[place]) for place in wanted}
 
     def with_columns(self, replaced: Mapping[int, Any], added: Mapping[str, Any]) -> Any:
+        if not replaced:
+            return self._beside(self.native, [], added)
+        frame, kinds = self.native.copy(deep=False), self.native.dtypes.tolist()
+        for place, column in replaced.items():
+            frame.isetitem(place, _like(kinds[place], column, frame.index))
+        return self._beside(frame, [], added) if added else frame
+
+    def with_numbers(self, names: list[str], values: Floats, blank: Flags | None, added: Mapping[str, Any]) -> Any:
         import pandas
 
-        frame = self.native.copy(deep=False)
-        for place, column in replaced.items():
-            frame.isetitem(place, _like(frame.dtypes.iloc[place], column))
+        if blank is not None:
+            values[:, blank] = np.nan
+        return self._beside(self.native, [pandas.DataFrame(values.T, self.native.index, names, copy=False)], added)
+
+    def _beside(self, frame: Any, others: list[Any], added: Mapping[str, Any]) -> Any:
+        import pandas
+
         if added:
-            extra = pa.table(dict(added)).to_pandas().set_axis(frame.index)
-            frame = pandas.concat([frame, extra], axis=1)
-            frame.columns.name = self.native.columns.name
-            frame.attrs = self.native.attrs
+            others = [*others, pa.table(dict(added)).to_pandas().set_axis(frame.index)]
+        frame = pandas.concat([frame, *others], axis=1) if others else frame.copy(deep=False)
+        frame.columns.name, frame.attrs = self.native.columns.name, self.native.attrs
         return frame
 
     def index_columns(self) -> list[tuple[str, Column]]:
@@ -113,18 +129,43 @@ class _Pandas(Frame):
         index = self.native.index
         if index.names == [None] and index.equals(pandas.RangeIndex(len(index))):
             return []
-        levels, taken = _Pandas(index.set_names([None] * index.nlevels).to_frame(index=False)), self.source().names
+        taken = self.source().names
         for name in index.names:
             taken.append(free_name("index" if name is None else str(name), taken))
-        return [(name, as_arrow(levels.column(level))) for level, name in enumerate(taken[-index.nlevels :])]
+        levels = (pandas.Series(index.get_level_values(level)) for level in range(index.nlevels))
+        return list(zip(taken[-index.nlevels :], map(as_arrow, map(_read, levels)), strict=True))
 
     def place(self, row: int) -> str:
         (label,) = self.native.index[row : row + 1].tolist()
         return f"Row {row}" if label == row else f"Row {row} (index {label!r})"
 
 
-def _holds_lists(series: Any) -> bool:
-    return any(isinstance(cell, list | np.ndarray) for cell in series.dropna().iloc[:1])
+def _read(series: Any) -> Column:
+    """A pandas column. Arrow is given the array inside it where that will do, since it asks much of a `Series`."""
+    import pandas
+
+    kind = series.dtype
+    if isinstance(kind, pandas.CategoricalDtype):
+        return Labelled(series.array.codes.astype(np.int32) + 1, [None, *kind.categories.tolist()], True)
+    if isinstance(kind, np.dtype):
+        cells = series.values
+        is_typed = kind.kind != "O" or pandas.api.types.infer_dtype(cells) == "string" or _holds_lists(cells)
+    else:
+        cells, is_typed = series.array, True
+        cells = cells if hasattr(cells, "__arrow_array__") else series
+    # Arrow holds no sparse or complex numbers, and no text that is not Unicode.
+    try:
+        if is_typed:
+            return pa.array(cells, from_pandas=True)
+    except (pa.ArrowException, TypeError, UnicodeError, OverflowError):
+        pass
+    return _mixed(series.to_numpy(object, na_value=None))
+
+
+def _holds_lists(cells: Any) -> bool:
+    import pandas
+
+    return any(isinstance(cell, list | np.ndarray) for cell in cells[pandas.notna(cells)][:1])
 
 
 def as_pandas(table: Any) -> Any:
@@ -139,20 +180,33 @@ def as_pandas(table: Any) -> Any:
     return frame
 
 
-def _like(dtype: Any, column: Any) -> Any:
-    """A pandas array, which is of the type of the one that it replaces where Arrow's type shows that it can be."""
+def _like(dtype: Any, column: Any, index: Any) -> Any:
+    """A pandas column, which is of the type of the one that it replaces where Arrow's type shows that it can be."""
     import pandas
 
+    if isinstance(dtype, pandas.CategoricalDtype):
+        known = dict.fromkeys([None, *dtype.categories.tolist(), *column.labels])
+        places = {label: place for place, label in enumerate(known, -1)}
+        if len(known) > len(dtype.categories) + 1:
+            dtype = pandas.CategoricalDtype(list(known)[1:], dtype.ordered)
+        codes = np.array([places[label] for label in column.labels], np.int32)[column.codes]
+        return pandas.Categorical.from_codes(codes, dtype=dtype)
     if isinstance(column, Labelled):
-        if not isinstance(dtype, pandas.CategoricalDtype):
-            return pandas.Series(column.labels, dtype=object).to_numpy()[column.codes]
-        known = dtype.categories.tolist()
-        known += dict.fromkeys(label for label in column.labels if label is not None and label not in known)
-        codes = pandas.Index(known).get_indexer(column.labels)[column.codes]
-        return pandas.Categorical.from_codes(codes, known, dtype.ordered)
-    if hasattr(dtype, "__from_arrow__") and pa.array(pandas.array([], dtype)).type == column.type:
+        cells = np.fromiter(column.labels, object, len(column.labels))[column.codes]
+    elif hasattr(dtype, "__from_arrow__") and _arrow_type(dtype) == column.type:
         return dtype.__from_arrow__(column)
-    return column.to_pandas().array
+    elif dtype.kind == "O" and isinstance(dtype, np.dtype):
+        cells = column.to_numpy(zero_copy_only=False)
+    else:
+        return column.to_pandas().array
+    return pandas.Series(cells, index, object, copy=False)
+
+
+@functools.lru_cache(maxsize=64)
+def _arrow_type(dtype: Any) -> Any:
+    import pandas
+
+    return pa.array(pandas.array([], dtype)).type
 
 
 def _mixed(cells: Any) -> Labelled:

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sumprod.errors import FileError, listing
-from sumprod.frames.reading import is_parquet
 from sumprod.frames.sources import Batch, Part, Source, joined
+from sumprod.frames.suffixes import is_parquet
 
 # How Hive's layout spells a null in the name of a folder.
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"

@@ -3,9 +3,10 @@
 import copy
 import functools
 import importlib.util
+import operator
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,18 +14,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from sumprod.algebra.arrays import Flags, starts_of
 from sumprod.errors import ConvergenceWarning, EvidenceError, FileError, QueryError, listing
 from sumprod.formats.storage import PathLike, as_path, check_not_input
 from sumprod.frames.encoding import Encoder, batch_rows
 from sumprod.frames.filling import filled
 from sumprod.frames.folders import names_folder, part_name, writing_folder
-from sumprod.frames.headers import match_headers
-from sumprod.frames.labels import as_arrow
+from sumprod.frames.headers import headed, match_headers
+from sumprod.frames.labels import as_arrow, whole
 from sumprod.frames.memory import Frame, as_pandas
 from sumprod.frames.queries import QUERIES, Completions, Query
-from sumprod.frames.reading import is_parquet, open_table, stacked
-from sumprod.frames.scoring import Scorer
+from sumprod.frames.reading import open_table, stacked
+from sumprod.frames.scoring import Scorer, Scores
 from sumprod.frames.sources import Batch, Column, Labelled, Source
+from sumprod.frames.suffixes import is_parquet
 from sumprod.frames.writing import write_tables
 from sumprod.model import options
 from sumprod.model.display import free_name
@@ -50,10 +53,10 @@ class Written(NamedTuple):
 class _Tally(NamedTuple):
     """What `Job` counts."""
 
-    rows: int
-    marked: int
-    unconverged: int
-    without_evidence: int
+    rows: int = 0
+    marked: int = 0
+    unconverged: int = 0
+    without_evidence: int = 0
 
 
 def predict(
@@ -108,7 +111,8 @@ class Job:
         self.workers = workers_of(engine._workers if executor is None else executor)
         options.choice("on_error", on_error, _POLICIES)
         unknown = on_error if unknown is None else options.choice("unknown", unknown, _POLICIES)
-        source, variables = open_table(data), engine._model.variables
+        variables = engine._model.variables
+        source = headed(open_table(data), variables, columns)
         withheld = set() if query is None else query.withheld
         places = match_headers(source, variables, columns, withheld)
         has_own_columns = len(places) < len(source.names)
@@ -125,27 +129,29 @@ class Job:
         self.fills = query is None
         self.names = [] if query is None else _new_names(query, str(prefix), source)
         self.error_name = free_name(f"{prefix}error", source.names + self.names)
-        self.rows = self.marked = self.unconverged = self.without_evidence = 0
+        self.tally = _Tally()
 
-    def answer(self, batch: Batch, done: tuple[float, float] | None) -> tuple[dict[int, Column], dict[str, Any]]:
-        """The columns that replace some of a batch's own, by place, and those to add, by name."""
-        scores, encoder = self.scorer.score(batch, done), self.encoder
-        self.rows += len(batch.rows)
-        self.marked += 0 if scores.failed is None else int(scores.failed.sum())
-        self.without_evidence += int((scores.positions.max(axis=0, initial=UNOBSERVED) == UNOBSERVED).sum())
-        self.unconverged += scores.unconverged
-        errors = {} if scores.errors is None else {self.error_name: scores.errors}
+    def _score(self, batch: Batch, done: tuple[float, float] | None, values: Any) -> Scores:
+        scores = self.scorer.score(batch, done, values)
+        marked = 0 if scores.failed is None else int(scores.failed.sum())
+        without_evidence = int((scores.positions.max(axis=0, initial=UNOBSERVED) == UNOBSERVED).sum())
+        self._count(_Tally(len(batch.rows), marked, scores.unconverged, without_evidence))
+        return scores
+
+    def _filled(self, batch: Batch, scores: Scores) -> dict[int, Column]:
+        """The columns that replace some of a batch's own, by place."""
         if not self.fills:
-            return {}, dict(
-                zip(self.names, self.scorer.query.columns(scores.values, scores.failed), strict=True)
-            ) | errors
-        blank = scores.positions == UNOBSERVED
+            return {}
+        blank, encoder = scores.positions == UNOBSERVED, self.encoder
         if scores.failed is not None:
             blank &= ~scores.failed
         return {
             place: filled(batch.columns[place], reader, rows, best)
             for place, reader, rows, best in zip(encoder.places, encoder.readers, blank, scores.values, strict=True)
-        }, errors
+        }
+
+    def _added(self, values: Any, failed: Flags | None) -> dict[str, Any]:
+        return {} if self.fills else dict(zip(self.names, self.scorer.query.columns(values, failed), strict=True))
 
     def tables(self) -> Iterator[Any]:
         """Each batch with all its columns and its answers, as an Arrow table."""
@@ -165,16 +171,11 @@ class Job:
         """The same job for one part, with nothing counted yet."""
         twin = copy.copy(self)
         twin.source, twin.encoder, twin.scorer = source, self.encoder.afresh(source), copy.copy(self.scorer)
-        twin.scorer.encoder = twin.encoder
-        twin.rows = twin.marked = twin.unconverged = twin.without_evidence = 0
+        twin.scorer.encoder, twin.tally = twin.encoder, _Tally()
         return twin
 
-    @property
-    def tally(self) -> _Tally:
-        return _Tally(self.rows, self.marked, self.unconverged, self.without_evidence)
-
     def _count(self, more: _Tally) -> None:
-        self.rows, self.marked, self.unconverged, self.without_evidence = map(sum, zip(self.tally, more, strict=True))
+        self.tally = _Tally(*map(operator.add, self.tally, more))
 
     def _on_workers(self, task: Callable[..., tuple[Any, _Tally]], items: list[Any]) -> Iterator[Any]:
         with closing(self.workers.results(task, items, [self], "Predicting")) as results:
@@ -187,7 +188,9 @@ class Job:
         names, index = self.source.names, _index_of(self.source)
         rows = batch_rows(len(names) + len(self.names), _STREAMED_CELLS)
         for batch, done in self._batches(range(len(names)), rows, number, parts):
-            replaced, added = self.answer(batch, done)
+            scores = self._score(batch, done, self.scorer.empty(len(batch.rows)))
+            replaced, added = self._filled(batch, scores), self._added(scores.values, scores.failed)
+            added |= {} if scores.errors is None else {self.error_name: scores.errors}
             columns = [*(column.take(batch.rows) for _, column in index), *(batch.columns | replaced).values()]
             yield pa.table([*map(as_arrow, columns), *added.values()], [*(name for name, _ in index), *names, *added])
 
@@ -214,24 +217,37 @@ class Job:
         (part, *_), result = self.source.parts, None
         if output is not None:
             self._write(as_path(output))
-            result = Written(as_path(output), self.rows, self.marked, self.unconverged)
+            result = Written(as_path(output), self.tally.rows, self.tally.marked, self.tally.unconverged)
         elif isinstance(part, Frame):
             result = self._extended(part)
         else:
             result = stacked(list(self.tables()))
             result = as_pandas(result) if importlib.util.find_spec("pandas") else result
-        if self.unconverged:
+        if self.tally.unconverged:
             warnings.warn(self.failure_to_converge, ConvergenceWarning, stacklevel=5)
         return result
 
     @property
     def failure_to_converge(self) -> str:
-        return f"{self.scorer.query.engine.method!r} did not converge in {self.unconverged:,} of {self.rows:,} rows."
+        method = self.scorer.query.engine.method
+        return f"{method!r} did not converge in {self.tally.unconverged:,} of {self.tally.rows:,} rows."
 
     def _extended(self, frame: Frame) -> Any:
-        batches = self._batches(self.encoder.places, batch_rows(len(self.encoder.places)))
-        replaced, added = zip(*(self.answer(batch, done) for batch, done in batches), strict=True)
-        return frame.with_columns(_chunked(replaced), _chunked(added))
+        """The batches' answers go straight to their places in one array, which the new frame may use as it is."""
+        values, failed = self.scorer.empty(len(frame.native)), np.zeros(len(frame.native), bool)
+        pieces, errors, changed = [], [], set[int]()
+        for batch, done in self._batches(self.encoder.places, batch_rows(len(self.encoder.places))):
+            rows = slice(self.tally.rows, self.tally.rows + len(batch.rows))
+            scores = self._score(batch, done, values[:, rows])
+            failed[rows] = False if scores.failed is None else scores.failed
+            errors += [] if scores.errors is None else [scores.errors]
+            pieces.append(self._filled(batch, scores))
+            changed.update(place for place, column in pieces[-1].items() if column is not batch.columns[place])
+        replaced = {place: _joined([piece[place] for piece in pieces]) for place in changed}
+        added, mask = {self.error_name: pa.chunked_array(errors)} if errors else {}, failed if failed.any() else None
+        if self.scorer.query.gives_numbers:
+            return frame.with_numbers(self.names, values, mask, added)
+        return frame.with_columns(replaced, self._added(values, mask) | added)
 
     def _batches(
         self, wanted: Any, rows: int, number: int = 0, parts: int = 1
@@ -270,13 +286,12 @@ def _index_of(source: Source) -> list[tuple[str, Column]]:
     return source.parts[0].index_columns() if isinstance(source.parts[0], Frame) else []
 
 
-def _chunked(batches: tuple[dict[Any, Column], ...]) -> dict[Any, Column]:
-    """Join each column's pieces. Those of a `Labelled` have the same labels."""
-    whole: dict[Any, Column] = {}
-    for key, first in batches[0].items():
-        pieces = [batch[key] for batch in batches]
-        if isinstance(first, Labelled):
-            whole[key] = Labelled(np.concatenate([piece.codes for piece in pieces]), first.labels)
-        else:
-            whole[key] = pa.chunked_array(pieces)
-    return whole
+def _joined(pieces: Sequence[Column]) -> Column:
+    """One column from those of its batches."""
+    if len(pieces) == 1:
+        return pieces[0]
+    if not isinstance(pieces[0], Labelled):
+        return pa.chunked_array([whole(as_arrow(piece)) for piece in pieces])
+    starts = starts_of(np.array([len(piece.labels) for piece in pieces]))
+    codes = np.concatenate([piece.codes + start for piece, start in zip(pieces, starts, strict=False)])
+    return Labelled(codes, [label for piece in pieces for label in piece.labels])

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from sumprod.algebra.arrays import Flags, Ints, runs
 from sumprod.errors import QueryError
+from sumprod.frames.cells import position_type
 from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.engine import Answer, Engine
 from sumprod.model.evidence import Findings
@@ -20,6 +21,8 @@ class Query:
     dtype: Any = np.float64
     # Whether an impossible row has an answer.
     answers_impossible = False
+    # Whether the answers are the new columns just as they are.
+    gives_numbers = True
 
     def __init__(self, engine: Engine, targets: Selection | None) -> None:
         self.engine, self.variables = engine, engine._model.variables
@@ -68,6 +71,8 @@ class Posteriors(Query):
 class BestStates(Query):
     """The best joint assignment of the targets, with the other variables summed out, and its log score."""
 
+    gives_numbers = False
+
     def __init__(self, engine: Engine, targets: Selection | None) -> None:
         super().__init__(engine, targets)
         self.scope = np.sort(self.ids)
@@ -92,11 +97,12 @@ class BestStates(Query):
 class Completions(Query):
     """The states of some variables in the best assignment of all."""
 
-    dtype = np.int32
+    gives_numbers = False
 
     def __init__(self, engine: Engine, ids: Ints) -> None:
         super().__init__(engine, ids)
         self.names = [self.variables[variable] for variable in ids.tolist()]
+        self.dtype = position_type(self.variables.counts[ids])
 
     def ask(self, findings: Findings) -> Answer:
         return self.engine._map(findings)[0]

@@ -1,7 +1,6 @@
 """From whatever a user gives as a table to a `Source`."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -9,6 +8,7 @@ import pyarrow as pa
 from sumprod.errors import FileError
 from sumprod.formats.storage import as_path
 from sumprod.frames.sources import Source
+from sumprod.frames.suffixes import is_parquet, is_workbook
 
 
 def open_table(data: Any) -> Source:
@@ -29,14 +29,6 @@ def open_table(data: Any) -> Source:
     from sumprod.frames.delimited import csv_file
 
     return csv_file(path)
-
-
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq", ".parq")
-
-
-def is_workbook(path: Path) -> bool:
-    return path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 
 def stacked(tables: list[Any]) -> Any:

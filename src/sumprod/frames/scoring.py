@@ -18,6 +18,8 @@ from sumprod.runtime import progress
 _STAGE = "Predicting"
 # The bytes of evidence and answers in one call to the engine.
 _CALL_BYTES = 1 << 26
+# Past this many rows a call's fixed cost is spread thin, so it takes more only if they fit in a quarter of those bytes.
+_AMPLE_ROWS = 1 << 14
 # The most cells of an impossible row that a message names.
 _MOST_NAMED = 6
 
@@ -38,16 +40,20 @@ class Scorer:
     def __init__(self, query: Query, encoder: Encoder, unknown: str, impossible: str) -> None:
         self.query, self.encoder, self.unknown, self.impossible = query, encoder, unknown, impossible
         room = min(_CALL_BYTES, query.engine.max_memory / 8)
-        self.step = max(1, int(room // (4 * len(query.variables) + 8 * len(query.names))))
+        most = int(room // (4 * len(query.variables) + 8 * len(query.names)))
+        self.step = max(1, min(most, _AMPLE_ROWS), most // 4)
 
-    def score(self, batch: Batch, done: tuple[float, float] | None = None) -> Scores:
-        """Answer a batch. `done` is the share of all the work that is finished before it and after it."""
+    def empty(self, rows: int) -> Any:
+        """Room for the answers of so many rows."""
+        return np.empty((len(self.query.names), rows), self.query.dtype)
+
+    def score(self, batch: Batch, done: tuple[float, float] | None, values: Any) -> Scores:
+        """Answer a batch into `values`. `done` is the share of all the work that is finished before it and after it."""
         positions, faults = self.encoder.positions(batch)
         count = len(batch.rows)
         if faults is not None and self.unknown == "raise":
             advice = "on_error='mark' (--on-error mark) answers the other rows, and 'blank' ignores such cells."
             raise self.encoder.error(batch, faults, advice)
-        values = np.empty((len(self.query.names), count), self.query.dtype)
         impossible, converged = np.zeros(count, bool), np.ones(count, bool)
         for first in range(0, count, self.step):
             progress.report(_STAGE, done and done[0] + (done[1] - done[0]) * first / count)

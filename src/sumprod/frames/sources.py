@@ -1,7 +1,7 @@
 """What every table is to those who read it: named columns, in parts that can be read on their own."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -109,6 +109,10 @@ class Source:
 
     def without_empty_rows(self) -> "Source":
         """The same table without the rows of bare separators that a spreadsheet writes for its empty rows."""
+        return self
+
+    def below_title(self, is_header: Callable[[str], bool]) -> "Source":
+        """The table that starts at a lower line with a cell that must be a header, if its own header has none."""
         return self
 
     def __repr__(self) -> str:

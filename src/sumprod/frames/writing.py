@@ -14,12 +14,10 @@ from sumprod.errors import FileError
 from sumprod.formats.storage import PathLike, as_path, save, writing
 from sumprod.frames.escaping import csv_cell, csv_cells
 from sumprod.frames.labels import is_numeric, is_opaque, spelled_out, whole
-from sumprod.frames.reading import is_parquet, is_workbook
+from sumprod.frames.suffixes import is_parquet, may_be_csv, suffix_of
 from sumprod.runtime.threads import for_each
 
 _TEXT = pa.large_string()
-# CSV under such a name would be a file that nothing opens.
-_OTHER_SUFFIXES = (".arrow", ".feather", ".json", ".jsonl", ".pkl", ".zip", ".bz2", ".xz", ".zst")
 
 
 def write_tables(tables: Iterable[Any], path: PathLike, fields: Iterable[Any] = ()) -> None:
@@ -28,13 +26,12 @@ def write_tables(tables: Iterable[Any], path: PathLike, fields: Iterable[Any] = 
     `fields` are the types that later tables may have, which a Parquet file must make room for at its start.
     """
     path = as_path(path)
-    if is_workbook(path) or path.suffix.lower() in _OTHER_SUFFIXES:
-        raise FileError(f"Cannot write {path}: A table is written as CSV or Parquet. End its name with .csv.")
     if is_parquet(path):
         _write_parquet(iter(tables), path, fields)
-        return
-    separator = "\t" if path.name.lower().endswith((".tsv", ".tsv.gz")) else ","
-    save(path, csv_text(tables, separator, is_file=True))
+    elif may_be_csv(path):
+        save(path, csv_text(tables, "\t" if suffix_of(path) == ".tsv" else ",", is_file=True))
+    else:
+        raise FileError(f"Cannot write {path}: A table is written as CSV or Parquet. End its name with .csv.")
 
 
 def csv_text(tables: Iterable[Any], separator: str = ",", is_file: bool = False) -> Iterator[str]:
