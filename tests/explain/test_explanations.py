@@ -139,3 +139,17 @@ def test_refusals(causes, explain):
         explain(sp.infer(causes), "effect", [{}, {}])
     with pytest.raises(sp.ImpossibleEvidenceError):
         explain(sp.infer(causes), "cause[0]", {"cause": 0, "effect": 1})
+
+
+def test_names_are_matched_as_elsewhere_and_an_observed_target_prints_no_zeros():
+    net = sp.BayesianNetwork()
+    net.add("rain", ["no", "yes"], table=[0.5, 0.5])
+    net.add("Wet", ["no", "yes"], ["rain"], [[1, 0], [0, 1]])
+    engine = sp.infer(net)
+    found = sp.explain.information(engine, "rain")
+    assert found[" wet"] == found[1] == pytest.approx(np.log(2)) and "WET" in found
+    assert "rain" not in found and "snow" not in found and found.get("snow") is None
+    certain = sp.explain.information(engine, "rain", {"rain": "yes"})
+    assert dict(certain) == {"Wet": 0} and "certain" in repr(certain) and "Wet" not in repr(certain)
+    shown = repr(sp.explain.impact(engine, "rain", {"rain": "yes", "Wet": "yes"}))
+    assert "rain, which is observed" in shown and "Wet" not in shown

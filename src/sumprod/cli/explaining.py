@@ -77,7 +77,12 @@ def _answer(asked: options.Question, name: str, state: str | None, case: options
 def _lines(answer: Answer) -> Iterator[str]:
     event, now = f"{answer['target']}={answer['state']}", answer["probability"]
     yield displayed(f"P({event}) = {probability(now)}, from {probability(answer['prior'])} with no evidence")
-    if answer["findings"]:
+    target, findings = answer["target"], answer["findings"]
+    is_observed = target in findings and findings[target]["state"] is not None
+    if is_observed:
+        others = probability(findings[target]["without"])
+        yield displayed(f"{target} is observed, so nothing else moves it. Without that finding, P({event}) = {others}")
+    elif findings:
         yield "\nThe probability with each finding alone, and without it:"
         rows = [
             [
@@ -86,25 +91,40 @@ def _lines(answer: Answer) -> Iterator[str]:
                 probability(each["without"]),
                 f"{now - each['without']:+z.6f}",
             ]
-            for name, each in answer["findings"].items()
+            for name, each in findings.items()
         ]
         yield from table([["finding", "alone", "without", "change"], *rows])
-    if len(answer["findings"]) > 1:
+    if len(findings) > 1:
         verdict = "less likely together than apart" if round(answer["conflict"], 3) > 0 else "not in conflict"
         yield f"conflict = {answer['conflict']:z.3f}: the findings are {verdict}"
-    if answer["information"]:
+    if not is_observed:
+        yield from _information_lines(answer)
+        yield from _derivative_lines(answer)
+
+
+def _information_lines(answer: Answer) -> Iterator[str]:
+    rows = [[name, f"{nats:.6f}"] for name, nats in answer["information"].items() if nats]
+    if rows:
         yield f"\nWhat to observe next, against an entropy of {answer['entropy']:.6f} nats:"
-        rows = [[name, f"{nats:.6f}"] for name, nats in answer["information"].items()]
         yield from table([["variable", "information"], *rows])
+    elif answer["information"]:
+        yield "\nNo other variable, if observed next, would tell anything about it."
+
+
+def _derivative_lines(answer: Answer) -> Iterator[str]:
     if answer["derivatives"] is None:
         yield "\n" + displayed(f"No derivatives: {answer['derivatives_refused']}")
         return
-    others = "the rest of the row in proportion" if answer["covaried"] else "all others fixed"
-    yield f"\nThe table entries that matter most, each changed with {others}:"
     rows = [
         [_entry(each, answer["covaried"]), f"{each['value']:.6g}", f"{each['derivative']:+z.6g}"]
         for each in answer["derivatives"]
+        if each["derivative"]
     ]
+    if not rows:
+        yield "\nNo small change to a table entry moves it."
+        return
+    others = "the rest of the row in proportion" if answer["covaried"] else "all others fixed"
+    yield f"\nThe table entries that matter most, each changed with {others}:"
     yield from table([["entry", "value", "derivative"], *rows])
 
 

@@ -26,7 +26,10 @@ class Finding(NamedTuple):
 
 
 class Impact(Explanation):
-    """What each finding does to a target. It prints a row for each finding and each state of the target."""
+    """What each finding does to a target. It prints a row for each finding and each state of the target.
+
+    If the target is itself observed, no other finding can move it, and only its own is printed.
+    """
 
     __slots__ = ("_conflict", "_findings", "_posterior", "_prior", "_target")
 
@@ -61,6 +64,7 @@ class Impact(Explanation):
         return self._conflict
 
     def _grid(self) -> tuple[str, Sequence[str], Iterable[Sequence[object]]]:
+        own = [each for each in self._findings if each.variable == self._target and each.state is not None]
         rows = (
             [
                 each.variable,
@@ -70,10 +74,11 @@ class Impact(Explanation):
                 each.without[state],
                 now - each.without[state],
             ]
-            for each in self._findings
+            for each in own or self._findings
             for state, now in self._posterior.to_dict().items()
         )
-        heading = f"The findings' impact on {self._target}; conflict = {self._conflict:.6g} ({self._report.method})"
+        target = self._target + ", which is observed" * bool(own)
+        heading = f"The findings' impact on {target}; conflict = {self._conflict:.6g} ({self._report.method})"
         return heading, ["finding", "observed", "state", "alone", "without", "change"], rows
 
 

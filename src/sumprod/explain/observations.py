@@ -10,7 +10,7 @@ from sumprod.explain.common import Explanation, overall, question
 from sumprod.model.engine import Engine
 from sumprod.model.evidence import UNOBSERVED, EvidenceLike
 from sumprod.model.results import Report
-from sumprod.model.variables import Selection, Variable
+from sumprod.model.variables import Selection, Variable, Variables
 
 # A difference of two entropies that is below this share of them is rounding.
 _ROUNDING = 1e-14
@@ -19,17 +19,21 @@ _ROUNDING = 1e-14
 class Information(Explanation, Mapping[str, float]):
     """Each candidate's mutual information with the target given the evidence, in nats, from the greatest down."""
 
-    __slots__ = ("_entropy", "_nats", "_target")
+    __slots__ = ("_entropy", "_nats", "_target", "_variables")
 
-    def __init__(self, target: str, entropy: float, nats: dict[str, float], report: Report) -> None:
-        self._target, self._entropy, self._nats, self._report = target, entropy, nats, report
+    def __init__(
+        self, variables: Variables, target: str, entropy: float, nats: dict[str, float], report: Report
+    ) -> None:
+        self._variables, self._target, self._entropy = variables, target, entropy
+        self._nats, self._report = nats, report
 
     @property
     def entropy(self) -> float:
         """The target's entropy given the evidence, which is the most that any variable could tell."""
         return self._entropy
 
-    def __getitem__(self, name: str) -> float:
+    def __getitem__(self, variable: Variable) -> float:
+        name = self._variables[self._variables.find(variable)]
         if name not in self._nats:
             raise UnknownNameError(f"{name!r} was not a candidate. The candidates are {listing(list(self._nats))}.")
         return self._nats[name]
@@ -41,8 +45,9 @@ class Information(Explanation, Mapping[str, float]):
         return len(self._nats)
 
     def _grid(self) -> tuple[str, Sequence[str], Iterable[Sequence[object]]]:
-        rows = ([name, nats, nats / self._entropy if nats else 0.0] for name, nats in self._nats.items())
-        heading = f"Information about {self._target}; entropy = {self._entropy:.6g} nats ({self._report.method})"
+        rows = ([name, nats, nats / self._entropy] for name, nats in self._nats.items() if self._entropy)
+        entropy = f"entropy = {self._entropy:.6g} nats" if self._entropy else "it is certain, so there is none to gain"
+        heading = f"Information about {self._target}; {entropy} ({self._report.method})"
         return heading, ["variable", "information", "share"], rows
 
 
@@ -91,7 +96,7 @@ def information(
     order = np.argsort(-nats, kind="stable")
     found = {variables[int(ids[place])]: float(nats[place]) for place in order[is_open[order]]}
     report = report._replace(converged=report.converged and first.converged)
-    return Information(variables[variable], entropy, found, report)
+    return Information(variables, variables[variable], entropy, found, report)
 
 
 def _surprise(probabilities: Floats) -> Floats:
