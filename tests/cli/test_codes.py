@@ -3,6 +3,7 @@ import pytest
 from cli.driving import sumprod
 
 import sumprod as sp
+from sumprod.formats import received
 
 FRAMES = "-2.1 1.8 0.4 -2.5 1.7 -1.9 2.2\ninf 0 3 3 3 3 3\n"
 WORDS = "1 0 1 1 0 1 0\n0 0 0 0 0 0 0\n"
@@ -14,8 +15,12 @@ def code(tmp_path):
     return tmp_path / "code.alist"
 
 
-@pytest.fixture
-def decode(code, tmp_path):
+@pytest.fixture(params=["short", "long"])
+def decode(code, tmp_path, request, monkeypatch):
+    if request.param == "long":
+        monkeypatch.setattr(received, "_LEAST_FOR_ARROW", 0)
+        monkeypatch.setattr(received, "_RUN", 20)
+
     def run(text, *arguments):
         (tmp_path / "frames").write_bytes(text.encode())
         return sumprod("ldpc", code, tmp_path / "frames", *arguments)
@@ -69,10 +74,27 @@ def test_a_frame_that_fails_is_named(decode):
         (WORDS, ["--input", "bits"], "--error-rate"),
         (FRAMES, ["--seed", 0], "--seed is for a simulation"),
         (FRAMES, ["--at", 1], "either"),
+        (FRAMES * 3 + "Notes", [], "line 7: 'Notes' is not a number"),
+        (FRAMES, ["--rule", "sum-product", "--scale", 0.5], "min-sum"),
+        (FRAMES, ["--rule", "sum-product", "--offset", 0.5], "min-sum"),
     ],
 )
 def test_refusals(text, arguments, message, decode):
     assert message in decode(text, *arguments).refusal
+
+
+def test_long_text_is_read_to_the_last_bit(tmp_path):
+    rng = np.random.default_rng(0)
+    frames = rng.normal(size=(200, 600)) * 10.0 ** rng.integers(-320, 300, (200, 600))
+    frames[7, :3] = np.inf, -np.inf, 0
+    np.savetxt(tmp_path / "frames", frames, "%+.17g", header="Run 3")
+    assert (tmp_path / "frames").stat().st_size > received._LEAST_FOR_ARROW
+    assert np.array_equal(received.read_frames(tmp_path / "frames", 600), frames)
+
+
+def test_the_inputs_are_not_replaced(code, decode, tmp_path):
+    for output in (code, tmp_path / "frames"):
+        assert "would replace the input" in decode(FRAMES, "-o", output).refusal
 
 
 def test_simulating(code, tmp_path):
