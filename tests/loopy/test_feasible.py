@@ -11,7 +11,7 @@ import sumprod as sp
 from sumprod.loopy import feasible
 from sumprod.loopy.families import Families, Potentials
 from sumprod.loopy.feasible import FeasibleSearch
-from sumprod.loopy.scoring import log_score
+from sumprod.loopy.scoring import Scorer
 from sumprod.runtime import jit_mode
 
 
@@ -43,7 +43,7 @@ def check_against_enumeration(model, evidence, rng):
         named = {name: model.states(name)[state] for name, state in zip(model.variables, found.states, strict=True)}
         expected = named_log_score(model, named, evidence)
         assert expected > -math.inf
-        assert log_score(model, log_prior, found.states) == pytest.approx(expected)
+        assert Scorer(model).log_score(log_prior, found.states) == pytest.approx(expected)
 
 
 def test_random_models_agree_with_enumeration(jit):
@@ -90,7 +90,7 @@ def test_a_wide_parity_check_needs_no_table():
 def test_a_spent_budget_is_no_proof(monkeypatch):
     graph, flat = colouring(list(itertools.combinations(range(8), 2)), 7)
     assert FeasibleSearch(graph).find(flat, flat) == (None, True)
-    monkeypatch.setattr(feasible, "_MOST_STEPS", 1)
+    monkeypatch.setattr(feasible, "MOST_STEPS", 1)
     monkeypatch.setattr(feasible, "_MOST_PASSES", 0)
     assert FeasibleSearch(graph).find(flat, flat) == (None, False)
 
@@ -109,7 +109,7 @@ def test_a_model_with_no_variables(jit):
 
 
 def test_a_hub_takes_a_few_passes(monkeypatch):
-    monkeypatch.setattr(feasible, "_MOST_STEPS", 0)
+    monkeypatch.setattr(feasible, "MOST_STEPS", 0)
     leaves = np.arange(1, 100_001)
     graph, flat = colouring(np.stack([0 * leaves, leaves], axis=1), 3)
     states = FeasibleSearch(graph).find(flat, flat).states
@@ -120,4 +120,4 @@ def test_a_hub_takes_a_few_passes(monkeypatch):
 def test_published_instances_with_zeros(data, name):
     model, evidence = uai_instance(data / "uai" / "mar_pr" / name)
     log_prior = log_prior_of(model, evidence)
-    assert log_score(model, log_prior, FeasibleSearch(model).find(log_prior, log_prior).states) > -math.inf
+    assert Scorer(model).log_score(log_prior, FeasibleSearch(model).find(log_prior, log_prior).states) > -math.inf

@@ -11,7 +11,7 @@ from sumprod.loopy import moves
 from sumprod.loopy.families import Families, Potentials
 from sumprod.loopy.feasible import FeasibleSearch
 from sumprod.loopy.moves import BlockMoves
-from sumprod.loopy.scoring import log_score
+from sumprod.loopy.scoring import Scorer
 from sumprod.model.engine import Engine
 from sumprod.runtime import jit_mode
 
@@ -45,7 +45,7 @@ def test_random_models_reach_the_best_score(jit, whole, monkeypatch):
             if start is not None:
                 best = sp.infer(model, "enumerate").map(evidence).log_score
                 improved = BlockMoves(model, 1e9).improve(findings, log_prior, start, math.inf if whole else best)
-                assert improved.log_score == pytest.approx(best) == log_score(model, log_prior, improved.states)
+                assert improved.log_score == pytest.approx(best) == Scorer(model).log_score(log_prior, improved.states)
                 assert improved.optimal == whole
 
 
@@ -63,7 +63,7 @@ def test_small_blocks_reach_the_best_score_and_repeat():
 def test_no_effort_or_a_met_bound_changes_nothing():
     graph = spin_glass(4)
     findings, log_prior, start = case_of(graph)
-    score, mover = log_score(graph, log_prior, start), BlockMoves(graph, 1e9)
+    score, mover = Scorer(graph).log_score(log_prior, start), BlockMoves(graph, 1e9)
     for bound, effort in ((math.inf, 0), (score + 1e-12, 1)):
         improved = mover.improve(findings, log_prior, start, bound, effort)
         assert (improved.states.tolist(), *improved[1:]) == (start.tolist(), score, False)
@@ -73,7 +73,7 @@ def test_with_no_memory_the_score_still_never_falls():
     graph = spin_glass(5)
     findings, log_prior, start = case_of(graph)
     improved = BlockMoves(graph, 100).improve(findings, log_prior, start, math.inf, effort=0.02)
-    assert improved.log_score >= log_score(graph, log_prior, start)
+    assert improved.log_score >= Scorer(graph).log_score(log_prior, start)
     assert not improved.optimal
 
 
@@ -108,5 +108,5 @@ def test_wide_instances_reach_the_published_score(data, name):
     path = data / "uai" / "map" / name
     model, evidence = uai_instance(path)
     findings, log_prior, start = case_of(model, evidence)
-    given = log_score(model, log_prior, np.array(Path(f"{path}.uai.MAP").read_text().split()[2:], int))
+    given = Scorer(model).log_score(log_prior, np.array(Path(f"{path}.uai.MAP").read_text().split()[2:], int))
     assert BlockMoves(model, 1e9).improve(findings, log_prior, start, given).log_score >= given - 1e-5

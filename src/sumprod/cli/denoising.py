@@ -52,7 +52,7 @@ def denoise(
         if uncertainty is not None:
             doubts = np.atleast_3d(found.uncertainty).max(axis=2)
             write_picture(Picture(np.rint(255 * doubts).astype(np.uint8)), uncertainty)
-            reports.append(found.marginals.report)
+            reports.append(found.uncertainty.report)
     emit([f"energy = {found.energy:.9g}, bound = {found.bound:.9g} ({found.report.iterations:,} iterations)\n"])
     for report in reports:
         exit_unless_converged(report)

@@ -35,7 +35,7 @@ class Dual(Protocol):
         """An assignment that the messages favour, and its log score."""
 
     def certified(self, bound: float) -> float:
-        """The bound in double precision, given the least that `ascend` gave."""
+        """The bound in double precision, given the least that `ascend` gave. Only `hints` may follow it."""
 
     def hints(self, states: Ints) -> Floats:
         """Logs over all states that guide a search for a possible assignment near these states."""

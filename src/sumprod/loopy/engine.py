@@ -11,10 +11,12 @@ from sumprod.algebra.arrays import Floats, Ints, runs
 from sumprod.errors import QueryError
 from sumprod.factors.forms import Chain, Form
 from sumprod.loopy.arithmetic import Rule
+from sumprod.loopy.contradictions import impossible_cases
 from sumprod.loopy.feasible import FeasibleSearch
 from sumprod.loopy.ladder import DEFAULT_TOLERANCES, Recipe, Rung, Solution, Starter, cold_start, solve, watch
 from sumprod.loopy.problem import COLOURS, FROM_ROOTS, ORDERED, PARALLEL, Problem, Structure
 from sumprod.loopy.run import Run
+from sumprod.loopy.segments import Segments
 from sumprod.loopy.steps import FactorBeliefs, Step
 from sumprod.loopy.sweeps import IMPOSSIBLE
 from sumprod.model.engine import Answer, Engine, OnError
@@ -31,8 +33,6 @@ _DEFAULT_TIME, _LEAST_SWEEPS, _MOST_SWEEPS = 2e10, 1000, 1_000_000
 _PATIENCE, _DAMPING = 100, 0.5
 # A sequential sweep works a factor out once for each of its variables, which is slow for wider ones than these.
 _WIDEST_SEQUENTIAL, _WIDEST_IN_ONE_ROUND = 12, 100
-# Messages miss contradictions that go round loops. Up to this size a search looks for them.
-_MOST_SEARCHED = 2000
 
 
 def own_form(group: FactorGroup) -> Form:
@@ -187,21 +187,22 @@ class LoopyEngine(Engine):
         needed = problem.bytes_shared() + cases * problem.bytes_a_case()
         self._reserve(needed, f"the messages of {cases:,} cases", "Ask for fewer at once.")
         solution = solve(problem, self._recipe(rule), findings, start, (self.max_memory - needed) / 4)
-        solution.status[self._shown_impossible(problem, findings)] = IMPOSSIBLE
+        solution.status[self._shown_impossible(problem, findings, solution)] = IMPOSSIBLE
         return solution
 
-    def _shown_impossible(self, problem: Problem, findings: Findings) -> Ints:
-        """The cases of a small model that a search proves impossible."""
-        cases, potentials = len(findings.observed), problem.potentials
+    def _shown_impossible(self, problem: Problem, findings: Findings, solution: Solution | None = None) -> Ints:
+        """The cases that a search proves impossible, among those that the messages do not."""
+        cases, potentials = np.arange(len(findings.observed)), problem.potentials
         if potentials.log_scale == -math.inf:
-            return np.arange(cases)
-        if not potentials.has_zeros or len(self._model.variables) > _MOST_SEARCHED or problem.structure.is_forest:
-            return np.arange(0)
-        supports, inverse = np.unique(potentials.log_priors(findings) > -math.inf, axis=0, return_inverse=True)
-        priors = np.where(supports, 0.0, -math.inf)
-        return np.flatnonzero(
-            np.array([self._search.find(prior, prior).impossible for prior in priors], bool)[inverse.ravel()]
-        )
+            return cases
+        if not potentials.has_zeros or problem.structure.is_forest:
+            return cases[:0]
+        guesses = None
+        if solution is not None:
+            cases, segments = cases[solution.status != IMPOSSIBLE], Segments(problem.families.sizes)
+            best = solution.gathered(lambda run: segments.best_states(run.log_beliefs()), (len(segments.sizes),))
+            guesses = best[cases].astype(np.int32)
+        return cases[impossible_cases(self._search, potentials.log_priors(findings)[cases], self.max_memory, guesses)]
 
     def _answer(self, solution: Solution, layout: Layout) -> Answer:
         with np.errstate(invalid="ignore"):

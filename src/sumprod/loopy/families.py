@@ -10,7 +10,8 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, finite_peak, starts_of
 from sumprod.factors.forms import Band, Chain, Form
-from sumprod.model.evidence import UNOBSERVED, Findings
+from sumprod.loopy.priors import log_prior_of, with_findings
+from sumprod.model.evidence import Findings
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import FactorGroup
 from sumprod.structure.hypergraph import Hypergraph
@@ -141,40 +142,17 @@ class Potentials:
                 self.has_zeros or each.has_zeros,
                 self.parameter_count + each.logs.size,
             )
-        starts = self.variables.state_starts
-        # Factors over one variable count from the start, and send no messages.
-        self.log_prior = np.zeros(starts[-1])
+        self.log_prior = log_prior_of(model)
         for group in groups:
             if group.scopes.shape[1] == 0:
                 self.log_scale += float(np.sum(model.log_table(group)))
-            elif group.scopes.shape[1] == 1:
-                _add_rows(self.log_prior, starts[group.scopes[:, 0]], model.log_table(group))
 
     def parameters(self, family: int) -> Parameters:
         """Made anew each time, since on a large model a further copy of the tables is much of the memory."""
         return _parameters(self._families[family], self._forms[family])
 
     def log_priors(self, findings: Findings) -> Floats:
-        """The log prior times the evidence, of shape (cases, all states end to end)."""
-        counts, starts = self.variables.counts, self.variables.state_starts
-        logs = np.tile(self.log_prior, (len(findings.observed), 1))
-        if len(findings.weighed):
-            is_weighed = np.zeros(len(counts), bool)
-            is_weighed[findings.weighed] = True
-            logs[:, is_weighed.repeat(counts)] += findings.log_weights
-        if findings.observed.max(initial=UNOBSERVED) > UNOBSERVED:
-            seen, states = findings.observed.repeat(counts, axis=1), np.arange(starts[-1]) - starts[:-1].repeat(counts)
-            logs[(seen != UNOBSERVED) & (seen != states)] = -math.inf
-        return logs
-
-
-def _add_rows(cells: Floats, firsts: Ints, rows: Floats) -> None:
-    """Add a row from each first cell. Rows that lie end to end, as a picture's do, need no indices."""
-    length = rows.shape[-1]
-    if len(firsts) and (np.diff(firsts) == length).all():
-        cells[firsts[0] : firsts[-1] + length].reshape(-1, length)[:] += rows
-    else:
-        np.add.at(cells, (firsts[:, np.newaxis] + np.arange(length)).ravel(), rows.ravel())
+        return with_findings(self.log_prior, self.variables, findings)
 
 
 def _parameters(family: Family, forms: list[Form]) -> Parameters:

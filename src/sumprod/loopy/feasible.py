@@ -8,12 +8,13 @@ factors already decided like best.
 Its work is counted, never timed, and it draws no random numbers: one input always gives one answer.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.arrays import Flags, Floats, Ints, starts_of
+from sumprod.algebra.arrays import Flags, Floats, Ints, runs, starts_of
 from sumprod.loopy.families import CHAIN
 from sumprod.loopy.scoring import Factors, Scorer, add_conditional, direct_log, state_count
 from sumprod.model.graphs import Graph
@@ -21,7 +22,7 @@ from sumprod.runtime import helper, inline, kernel, progress, wide
 from sumprod.structure.incidence import Incidence
 
 # Work is counted in steps of about this many nanoseconds. A large model gets a number of passes over it besides.
-_STEP_TIME, _MOST_STEPS, _MOST_PASSES = 10.0, 4e8, 30
+_STEP_TIME, MOST_STEPS, _MOST_PASSES = 10.0, 4e8, 30
 # The first call is short, so that an easy search can be interpreted and a hard one is soon compiled.
 _FIRST_STEPS, _STEPS_A_CALL = 2_000, 10_000_000
 _BRANCH_STEPS = 20
@@ -38,6 +39,14 @@ class Found(NamedTuple):
 
     states: Ints | None
     impossible: bool
+
+
+class Verdict(NamedTuple):
+    """Whether any assignment is possible, and the steps that it took to ask."""
+
+    impossible: bool
+    live: Flags | None  # If the steps ran out: the states that are not yet ruled out.
+    steps: float
 
 
 class _Domains(NamedTuple):
@@ -82,14 +91,46 @@ class FeasibleSearch:
     """
 
     def __init__(self, model: Graph) -> None:
-        self.scorer = Scorer(model)
+        self.model, self.scorer = model, Scorer(model)
+
+    @functools.cached_property
+    def constrains(self) -> Flags:
+        """Which factors have zeros. A chain is also zero wherever it has no path."""
         factors = self.scorer.factors
-        lengths = factors.row_lengths[factors.group_of]
-        # A chain is also zero wherever it has no path.
-        self._constrains = self.scorer.has_zero | (factors.rules == CHAIN)[factors.group_of]
-        constrained = factors.members[self._constrains.repeat(np.diff(factors.starts))]
-        self._is_constrained = np.bincount(constrained, minlength=len(model.variables)) > 0
-        self._pass_steps = self.scorer.time + float(factors.state_starts[-1] + lengths[self._constrains].sum())
+        return self.scorer.has_zero | (factors.rules == CHAIN)[factors.group_of]
+
+    @functools.cached_property
+    def pass_steps(self) -> float:
+        """About the steps of one pass over the model."""
+        factors = self.scorer.factors
+        lengths = factors.row_lengths[factors.group_of[self.constrains]]
+        return self.scorer.time + float(factors.state_starts[-1] + lengths.sum())
+
+    @functools.cached_property
+    def _is_constrained(self) -> Flags:
+        factors = self.scorer.factors
+        constrained = factors.members[self.constrains.repeat(np.diff(factors.starts))]
+        return np.bincount(constrained, minlength=len(self.model.variables)) > 0
+
+    def decide(self, allowed: Flags, steps: float) -> Verdict:
+        """Search among the allowed states, end to end, for at most about so many steps."""
+        starts = self.scorer.factors.state_starts
+        sizes = np.add.reduceat(allowed, starts[:-1], dtype=np.int32)
+        if not sizes.all():
+            return Verdict(True, None, 0)
+        # The first states meet any linear code, where searches do badly.
+        if self.scorer.log_score(np.zeros(len(allowed)), _first_marked(allowed, starts[:-1])) > -math.inf:
+            return Verdict(False, None, 0)
+        domains = _domains(starts, allowed, sizes, self._is_constrained + 0.01)
+        outcome, search, spent = self._search(domains, np.zeros(len(allowed)), steps)
+        if outcome != _SEARCHING:
+            return Verdict(outcome == _IMPOSSIBLE, None, spent)
+        if search.counters[_DEPTH]:
+            guessed = slice(search.branch_trails[0], search.counters[_TRAIL_LENGTH])
+            np.maximum.at(sizes, search.trail_variables[guessed], search.trail_sizes[guessed])
+        live = np.zeros(len(allowed), bool)
+        live[starts[:-1].repeat(sizes) + domains.states[runs(starts[:-1], sizes)]] = True
+        return Verdict(False, live, spent)
 
     def find(self, log_prior: Floats, preferences: Floats) -> Found:
         """Search for an assignment of non-zero score.
@@ -113,17 +154,17 @@ class FeasibleSearch:
         domains = _domains(scorer.factors.state_starts, allowed, sizes, (self._is_constrained + 0.01) * sureness)
         plain = [_first_marked(marks, firsts) for marks in (shortfall == 0, allowed)]
 
-        outcome, states = self._search(domains, shortfall)
+        outcome, search, _ = self._search(domains, shortfall, MOST_STEPS + _MOST_PASSES * self.pass_steps)
         if outcome == _IMPOSSIBLE:
             return Found(None, impossible=True)
         # The favourite states may score higher. The first states meet any linear code, where searches do badly.
-        candidates = [states, *plain] if outcome == _FOUND else plain
+        candidates = [search.states, *plain] if outcome == _FOUND else plain
         scores = [scorer.log_score(log_prior, each) for each in candidates]
         return Found(candidates[int(np.argmax(scores))] if max(scores) > -math.inf else None, impossible=False)
 
-    def _search(self, domains: _Domains, liking: Floats) -> tuple[int, Ints]:
+    def _search(self, domains: _Domains, liking: Floats, most_steps: float) -> tuple[int, _Search, float]:
         scorer, cells, variables = self.scorer, len(domains.states), len(domains.sizes)
-        queue = np.flatnonzero(self._constrains)
+        queue = np.flatnonzero(self.constrains)
         search = _Search(
             counters=np.array([0, 0, 0, len(queue), 0, _FIRST_RESTART]),
             trail_variables=np.empty(cells, np.int32),
@@ -132,21 +173,21 @@ class FeasibleSearch:
             branch_states=np.empty(variables, np.int64),
             branch_trails=np.empty(variables, np.int64),
             queue=queue,
-            wakes=np.zeros(len(self._constrains), bool),
+            wakes=np.zeros(len(self.constrains), bool),
             supported=np.zeros(cells, bool),
             digits=np.empty(variables, np.int32),
             states=domains.states[domains.state_starts[:-1]],
             paths=scorer.paths(),
             logs=np.empty(scorer.graph.sizes.max(initial=1)),
         )
-        outcome, left, steps = _SEARCHING, _MOST_STEPS + _MOST_PASSES * self._pass_steps, _FIRST_STEPS
+        outcome, left, steps = _SEARCHING, most_steps, _FIRST_STEPS
         _seed_tournament.sized(_STEP_TIME * variables)(domains)
         while outcome == _SEARCHING and left > 0:
-            run = _advance.sized(_STEP_TIME * max(steps, self._pass_steps))
+            run = _advance.sized(_STEP_TIME * max(steps, self.pass_steps))
             outcome, spent = run(scorer.factors, scorer.incidence, liking, domains, search, steps)
-            left, steps = left - spent, min(4 * steps, _STEPS_A_CALL)
+            left, steps = left - spent, math.ceil(min(4 * steps, _STEPS_A_CALL, left - spent))
             progress.report("Searching for a possible assignment")
-        return outcome, search.states
+        return outcome, search, most_steps - left
 
 
 def _first_marked(marks: Flags, firsts: Ints) -> Ints:

@@ -9,6 +9,7 @@ from sumprod.algebra.arrays import Floats, Ints, log
 from sumprod.errors import QueryError
 from sumprod.factors.forms import Chain, Form
 from sumprod.loopy.arithmetic import Rule
+from sumprod.loopy.contradictions import impossible_cases
 from sumprod.loopy.engine import LoopyEngine
 from sumprod.loopy.ladder import Recipe, Rung, Starter, cold_start, solve
 from sumprod.loopy.problem import COLOURS, ORDERED_IN_FULL, Problem
@@ -126,7 +127,7 @@ class MeanFieldEngine(LoopyEngine):
         logs = np.full(len(preferences), -math.inf)
         if found.states is not None:
             logs[self._model.variables.state_starts[:-1] + found.states] = 0
-        elif found.impossible:
+        elif found.impossible or impossible_cases(self._search, run.log_priors[[lane]], self.max_memory)[0]:
             run.state.impossible[lane] = 1
         else:
             raise QueryError(

@@ -127,7 +127,8 @@ class PropagationEngine(LoopyEngine):
         potentials = self._problem("max").potentials
         logs = potentials.log_priors(findings).reshape(cases, size, 2)
         is_impossible = (logs == -math.inf).all(axis=2).any(axis=1)
-        logs[is_impossible] = 0
+        if is_impossible.any():
+            logs = np.where(is_impossible[:, np.newaxis, np.newaxis], 0.0, logs)
         schedule = "flooding" if self._schedule == "parallel" else "layered"
         tuning = {"scale": self._scale, "offset": self._offset}
         decoder = ParityDecoder(

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats
+from sumprod.algebra.arrays import Floats, frozen
 from sumprod.errors import QueryError
 from sumprod.loopy.arithmetic import Rule
 from sumprod.loopy.ascent import BlockDual, Dual, Standing, climb
+from sumprod.loopy.contradictions import impossible_cases
 from sumprod.loopy.decoding import repaired
 from sumprod.loopy.engine import LoopyEngine, is_ambiguous, unambiguous_form
 from sumprod.loopy.moves import BlockMoves
@@ -127,7 +128,7 @@ class ReweightedEngine(LoopyEngine):
     def _best(self, findings: Findings) -> Standing:
         """Ascend on one case, and then improve on its assignment while a gap remains."""
         problem = self._problem("max")
-        log_prior = problem.potentials.log_priors(findings)[0]
+        log_prior = frozen(problem.potentials.log_priors(findings)[0])
         penalty = greatest_penalty(problem, log_prior)
         ascend = functools.partial(self._ascend, precision=self._precision if penalty <= MOST_IN_SINGLE else "float64")
         if penalty > HEADROOM:
@@ -152,11 +153,12 @@ class ReweightedEngine(LoopyEngine):
         if standing.score > -math.inf or standing.bound == -math.inf:
             return standing
         states, score, is_impossible = repaired(self._search, log_prior, standing.states, dual.hints(standing.states))
+        if score == -math.inf and not is_impossible:
+            is_impossible = impossible_cases(self._search, log_prior[np.newaxis], self.max_memory)[0]
         return standing._replace(states=states, score=score, bound=-math.inf if is_impossible else standing.bound)
 
     def _dual(self, problem: Problem, log_prior: Floats, precision: str) -> Dual:
-        needed = bytes_as_pairs(problem)
-        if needed is not None and needed <= self.max_memory:
+        if self._suits_pairs:
             pairs = self._pairs if problem is self._problem("max") else Pairs(problem)
             return PairwiseDual(problem, pairs, log_prior, precision)
         self._reserve(problem.bytes_shared() + 2 * problem.bytes_a_case(), "the messages")
@@ -164,12 +166,18 @@ class ReweightedEngine(LoopyEngine):
 
     def _take_new_numbers(self) -> None:
         super()._take_new_numbers()
-        for name in ("_moves", "_pairs"):
+        for name in ("_moves", "_pairs", "_suits_pairs"):
             vars(self).pop(name, None)
 
     @functools.cached_property
     def _moves(self) -> BlockMoves:
         return BlockMoves(self._model, self.max_memory)
+
+    @functools.cached_property
+    def _suits_pairs(self) -> bool:
+        """This holds for the capped problems too, since a band that smooths still does under a cap."""
+        needed = bytes_as_pairs(self._problem("max"))
+        return needed is not None and needed <= self.max_memory
 
     @functools.cached_property
     def _pairs(self) -> Pairs:

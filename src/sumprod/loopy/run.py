@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -160,7 +161,8 @@ class Run:
     def _share(self, settings: Settings, phase: int) -> None:
         parts = int(min(self.threads, 2 * self.layout.phase_costs[phase] // _SHARED_COST))
         self.scratches += [self.loaded.scratch() for _ in range(len(self.scratches), parts)]
-        for_each(lambda part: self._call(settings, (phase, phase + 1, 1), NEVER, 1, (part, parts)), range(parts))
+        call = functools.partial(self._call, settings, (phase, phase + 1, 1), NEVER, 1)
+        for_each(operator.call, [functools.partial(call, (part, parts)) for part in range(parts)])
         for scratch in self.scratches[1:]:
             np.maximum(self.scratches[0].worst, scratch.worst, out=self.scratches[0].worst)
             scratch.worst[:] = 0

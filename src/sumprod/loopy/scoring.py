@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.arrays import Flags, Floats, Ints, starts_of
+from sumprod.algebra.arrays import Flags, Floats, Ints, frozen, runs, starts_of
 from sumprod.factors.forms import Band, Chain
 from sumprod.loopy.families import BAND, CHAIN, TABLE
 from sumprod.model.graphs import Graph
+from sumprod.model.groups import FactorGroup
 from sumprod.runtime import helper, inline, kernel, wide
 from sumprod.structure.hypergraph import Hypergraph
-from sumprod.structure.incidence import incidence_of
+from sumprod.structure.incidence import Incidence, incidence_of
 
 
 class Factors(NamedTuple):
@@ -46,14 +47,25 @@ class Scorer:
     """
 
     def __init__(self, model: Graph) -> None:
-        self.factors = _flattened(model)
-        starts, members = self.factors.starts, self.factors.members
-        self.graph = Hypergraph(model.variables.counts.copy(), starts, members, np.arange(len(starts) - 1))
-        self.incidence = incidence_of(self.graph)
-        # For each factor. Only a chain has any.
-        self.move_counts = np.diff(self.factors.first_moves)[self.factors.group_of]
+        self.groups = [group for group in model.factors if group.scopes.shape[1] != 1 and len(group)]
+        self.factors, self._sizes = _flattened(model, self.groups), model.variables.counts
+        moves = np.diff(self.factors.first_moves) @ np.array([len(group) for group in self.groups], np.int64)
         # Estimated nanoseconds to read every factor once.
-        self.time = 8.0 * (len(self.graph.sizes) + len(members) + float(self.move_counts.sum()))
+        self.time = 8.0 * (len(self._sizes) + len(self.factors.members) + float(moves))
+
+    @functools.cached_property
+    def graph(self) -> Hypergraph:
+        factors = self.factors
+        return Hypergraph(self._sizes.copy(), factors.starts, factors.members, np.arange(len(factors.group_of)))
+
+    @functools.cached_property
+    def incidence(self) -> Incidence:
+        return incidence_of(self.graph)
+
+    @property
+    def move_counts(self) -> Ints:
+        """For each factor. Only a chain has any."""
+        return np.diff(self.factors.first_moves)[self.factors.group_of]
 
     @functools.cached_property
     def has_zero(self) -> Flags:
@@ -75,14 +87,8 @@ class Scorer:
         return prior + float(_sum_logs.sized(self.time)(self.factors, np.array(states, np.int32), self.paths()))
 
 
-def log_score(model: Graph, log_prior: Floats, states: Ints) -> float:
-    """Score one assignment. A `Scorer` is quicker for many."""
-    return Scorer(model).log_score(log_prior, states)
-
-
-def _flattened(model: Graph) -> Factors:
-    groups = [group for group in model.factors if group.scopes.shape[1] != 1 and len(group)]
-    logs, moves, facts = [np.empty(0)], [np.empty((0, 4), np.int64)], []
+def _flattened(model: Graph, groups: list[FactorGroup]) -> Factors:
+    logs, moves, facts = [], [np.empty((0, 4), np.int64)], []
     for group in groups:
         form = group.form
         rows = form.logs if isinstance(form, Band | Chain) else form.log_potentials()
@@ -96,15 +102,16 @@ def _flattened(model: Graph) -> Factors:
         facts.append((rule, memories, *group.scopes.shape, len(rows), rows.size // len(rows)))
     rules, memory_counts, counts, arities, row_counts, row_lengths = np.array(facts, np.int64).reshape(-1, 6).T.copy()
     group_of = np.arange(len(groups), dtype=np.int32).repeat(counts)
-    own_rows = (np.arange(len(group_of)) - starts_of(counts)[group_of]) * (row_counts > 1)[group_of]
-    first_logs: Any = starts_of(row_counts * row_lengths)[group_of] + own_rows * row_lengths[group_of]
+    first_logs: Any = runs(0 * counts, counts)
+    first_logs *= (row_lengths * (row_counts > 1)).repeat(counts)
+    first_logs += starts_of(row_counts * row_lengths)[:-1].repeat(counts)
     return Factors(
         model.variables.state_starts.copy(),
         starts_of(arities.repeat(counts)),
         np.concatenate([np.empty(0, np.int32), *(group.scopes for group in groups)], axis=None),
         group_of,
         first_logs,
-        np.concatenate(logs, axis=None),
+        frozen(logs[0].ravel() if len(logs) == 1 else np.concatenate([np.empty(0), *logs], axis=None)),
         rules,
         row_lengths,
         memory_counts,

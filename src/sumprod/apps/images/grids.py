@@ -1,4 +1,4 @@
-"""Checks on pictures, and the neighbours of their pixels."""
+"""Checks on pictures, and the graphs over their pixels."""
 
 import math
 from typing import Any
@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sumprod.algebra.arrays import Floats
-from sumprod.errors import ModelError, TooLargeError
-from sumprod.runtime.memory import describe_bytes, memory_limit
+from sumprod.algebra.arrays import Floats, Ints, frozen
+from sumprod.errors import ModelError
+from sumprod.factors.kinds import Kind, checked_form
+from sumprod.factors.tables import Tables, check_potentials
+from sumprod.model.graphs import FactorGraph
+from sumprod.runtime.memory import check_room, memory_limit
 
 _MOST_CHANNELS = 4
-# The peak of building and solving, as measured.
-_BYTES_A_PIXEL, _BYTES_A_LABEL = 130, 56
 
 
 def as_array(given: Any, name: str) -> NDArray[Any]:
@@ -55,11 +56,47 @@ def contrasts(picture: NDArray[Any]) -> Floats:
     return np.sum(squares, axis=0) / len(planes)
 
 
-def reserve(shape: tuple[int, ...], labels: int, max_memory: float | str | None) -> None:
+def edges_of(pixels: Ints) -> Ints:
+    """A row of two ids for each edge. Channels are not joined."""
+    ends = neighbours(pixels)
+    edges = np.empty((sum(one.size for one, _ in ends), 2), np.int32)
+    for own, pair in zip(np.split(edges, [ends[0][0].size]), ends, strict=True):
+        np.stack(pair, axis=-1, out=own.reshape(*pair[0].shape, 2))
+    return edges
+
+
+def pixel_graph(logs: Floats) -> tuple[FactorGraph, Ints]:
+    """A graph with no edges yet, and its ids. It keeps `logs`, minus the costs of the labels on the last axis."""
+    check_potentials(logs, True, "The table of the factors 'data'")
+    graph = FactorGraph()
+    pixels = frozen(graph.add_variables("pixel", shape=logs.shape[:-1], states=logs.shape[-1]).astype(np.int32))
+    graph.add_checked(pixels.reshape(-1, 1), Tables(frozen(logs.reshape(pixels.size, -1)), True), "data", bulk=True)
+    return graph, pixels
+
+
+def grid_model(logs: Floats, kind: Kind) -> FactorGraph:
+    """The same with a factor between neighbours. A grid's scopes need none of the checks and copies of a user's."""
+    graph, pixels = pixel_graph(logs)
+    edges = frozen(edges_of(pixels))
+    if len(edges):
+        form = checked_form(kind, logs.shape[-1:] * 2, len(edges), "the factors 'smoothness'")
+        graph.add_checked(edges, form, "smoothness", bulk=True, kind=kind)
+    else:
+        graph.add_factors(edges, kind, name="smoothness")
+    return graph
+
+
+def labelling_bytes(labels: int) -> int:
+    """A pixel's share of the peak of building and solving, as measured. Labels are padded to whole vectors."""
+    return 210 + 34 * (labels + labels % 2 if labels <= 4 else -(-labels // 16) * 16)
+
+
+def marginal_bytes(labels: int) -> int:
+    """The same for belief propagation."""
+    return 400 + 150 * labels
+
+
+def reserve(shape: tuple[int, ...], bytes_a_value: float, max_memory: float | str | None) -> None:
     """Refuse a model that would not fit, before its costs are worked out."""
-    needed, limit = math.prod(shape) * float(_BYTES_A_PIXEL + _BYTES_A_LABEL * labels), memory_limit(max_memory)
-    if needed > limit:
-        raise TooLargeError(
-            f"{math.prod(shape):,} values with {labels:,} labels each need {describe_bytes(needed)}, but max_memory "
-            f"is {describe_bytes(limit)}. Use fewer levels or labels, or a smaller picture."
-        )
+    values, advice = math.prod(shape), "Use fewer levels or labels, or a smaller picture."
+    check_room(values * bytes_a_value, memory_limit(max_memory), f"the model of {values:,} values", advice)

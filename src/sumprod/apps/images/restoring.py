@@ -1,5 +1,6 @@
 """Denoising and inpainting, in which a label is a level of brightness."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -7,8 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sumprod.algebra.arrays import Flags, Floats, Ints, frozen
-from sumprod.apps.images.grids import as_array, checked_picture, neighbours, reserve
-from sumprod.apps.images.labelling import FIXED, Labelling, Search, edges_of, grid_model, search_from
+from sumprod.apps.images.grids import (
+    as_array,
+    checked_picture,
+    edges_of,
+    grid_model,
+    labelling_bytes,
+    neighbours,
+    reserve,
+)
+from sumprod.apps.images.labelling import Labelling
+from sumprod.apps.images.solving import FIXED, Search, Whole, search_from
+from sumprod.apps.images.tiles import Tiled, Window
 from sumprod.errors import ModelError, QueryError
 from sumprod.factors.kinds import Kind
 from sumprod.factors.metrics import Potts, TruncatedLinear, TruncatedQuadratic
@@ -23,6 +34,8 @@ _WIDEST_STEP = 1.5
 _PULL, _EDGE = 0.6, 6.0
 # Inpainting expects neighbours to differ by about this share of the picture's range.
 _USUAL_STEP = 0.04
+# The noise of a larger picture is estimated from a fixed sample of this many values.
+_MOST_SAMPLED = 1 << 18
 
 
 class Restoration(Labelling):
@@ -41,6 +54,10 @@ class _Smoothness(NamedTuple):
 
     def cost(self, differences: Floats) -> Floats:
         return self.weight * np.minimum(np.abs(differences), self.cap) ** self.power
+
+    def pull(self, noise: float) -> float:
+        """About how many pixels' evidence an edge outweighs."""
+        return noise * self.weight if self.power == 1 else noise * math.sqrt(self.weight)
 
     def kind(self, levels: Floats) -> Kind:
         step = np.ptp(levels) / (len(levels) - 1) if len(levels) > 1 else 1.0
@@ -63,6 +80,8 @@ def denoise(
     A picture with just two values or colours is binary. A pixel then costs `log((1 - noise) / noise)` to flip, and
     neighbours that differ cost `smoothness`. Otherwise a pixel that moves by d costs `d ** 2 / (2 * noise ** 2)`, and
     neighbours that differ by d cost `smoothness * min(abs(d), cap) ** power`.
+
+    A picture that would pass `max_memory` is restored in overlapping tiles.
 
     Parameters
     ----------
@@ -93,14 +112,15 @@ def denoise(
         noise = _estimated_noise(picture) if noise is None else _positive("noise", noise)
         pairs = _smoothness(smoothness, cap, power, _PULL, noise, _EDGE * noise)
         values = _levels(picture, _enough_levels(picture, noise) if levels is None else levels)
-        return _restore(picture, np.ones(picture.shape, bool), values, noise, pairs, search)
+        log_data = functools.partial(_log_moves, picture.copy(), values, noise)
+        model = Tiled(picture.shape, len(values), log_data, pairs.kind(values), pairs.pull(noise))
+        return _painted(Restoration(model, search), values, picture)
     is_second, ends = binary
     flips = _FLIPS if noise is None else checks.number("noise", noise, math.ulp(0), 0.5, "above 0, up to 0.5")
     weight = _BINARY_SMOOTHNESS if smoothness is None else _positive("smoothness", smoothness)
-    reserve(is_second.shape, 2, search.max_memory)
-    flipped = np.stack([is_second, ~is_second], axis=-1)
-    graph, pixels = grid_model(flipped * (math.log1p(-flips) - math.log(flips)), Potts(weight))
-    found = Restoration(graph, pixels, search)
+    cost = math.log1p(-flips) - math.log(flips)
+    log_data = functools.partial(_log_flips, is_second, cost)
+    found = Restoration(Tiled(is_second.shape, 2, log_data, Potts(weight), weight / max(cost, 1e-100)), search)
     found.levels, found.picture = frozen(ends.astype(float)), frozen(ends[found.labels])
     return found
 
@@ -171,24 +191,37 @@ def _as_two_colours(picture: NDArray[Any]) -> tuple[Flags, NDArray[Any]] | None:
     return (is_second, ends) if ends[0].tolist() <= ends[1].tolist() else (~is_second, ends[::-1])
 
 
+def _log_flips(is_second: Flags, cost: float, window: Window, labels: Ints) -> Floats:
+    own = is_second[window]
+    flipped = np.empty((*own.shape, labels.shape[-1]), bool)
+    # NumPy is slow along so short a last axis.
+    for place in range(labels.shape[-1]):
+        np.not_equal(own, labels[..., place].astype(bool), out=flipped[..., place])
+    return flipped * -cost
+
+
+def _log_moves(picture: NDArray[Any], levels: Floats, noise: float, window: Window, labels: Ints) -> Floats:
+    logs = np.subtract(picture[window][..., np.newaxis], levels[labels], dtype=float, order="C")
+    logs *= logs
+    logs *= -1 / (2 * noise**2)
+    return logs
+
+
 def _restore(
     picture: NDArray[Any], known: Flags, levels: Floats, noise: float, pairs: _Smoothness, search: Search
 ) -> Restoration:
-    """Every pixel is a variable."""
-    reserve(picture.shape, len(levels), search.max_memory)
-    costs = np.where(known, picture, 0)[..., np.newaxis] - levels
-    costs *= costs
-    costs *= (known / (2 * noise**2))[..., np.newaxis]
-    graph, pixels = grid_model(costs, pairs.kind(levels))
-    del costs
-    return _painted(Restoration(graph, pixels, search), levels, picture)
+    """Every pixel is a variable. A hole may be wider than any overlap, so the picture is never cut into tiles."""
+    reserve(picture.shape, labelling_bytes(len(levels)), search.max_memory)
+    logs = _log_moves(np.where(known, picture, 0), levels, noise, (), np.arange(len(levels)))
+    logs[~known] = 0
+    return _painted(Restoration(Whole(grid_model(logs, pairs.kind(levels)), picture.shape), search), levels, picture)
 
 
 def _fill(picture: NDArray[Any], known: Flags, levels: Floats, pairs: _Smoothness, search: Search) -> Restoration:
     """Only the missing pixels are variables. Their known neighbours give them their costs."""
     # A graph needs a variable, even if nothing is missing.
     count = max(int(np.count_nonzero(~known)), 1)
-    reserve((count,), len(levels), search.max_memory)
+    reserve((count,), labelling_bytes(len(levels)) + 8 * len(levels), search.max_memory)
     graph, pixels = FactorGraph(), np.full(picture.shape, FIXED, np.int32)
     pixels[~known] = graph.add_variables("pixel", shape=count, states=len(levels))[: np.count_nonzero(~known)]
     costs = np.zeros((count, len(levels)))
@@ -200,12 +233,14 @@ def _fill(picture: NDArray[Any], known: Flags, levels: Floats, pairs: _Smoothnes
     graph.add_factors(np.arange(count)[:, np.newaxis], log_table=-costs, name="data")
     graph.add_factors(edges[(edges != FIXED).all(axis=1)], pairs.kind(levels), name="smoothness")
     nearest: Ints = ((levels[1:] + levels[:-1]) / 2).searchsorted(np.where(known, picture, 0))
-    return _painted(Restoration(graph, pixels, search, nearest), levels, picture)
+    found = _painted(Restoration(Whole(graph, picture.shape, pixels, nearest), search), levels, picture)
+    found.picture = frozen(np.where(known, picture, found.picture))
+    return found
 
 
 def _painted(found: Restoration, levels: Floats, picture: NDArray[Any]) -> Restoration:
     shades = (levels if picture.dtype.kind == "f" else np.rint(levels)).astype(picture.dtype)
-    found.levels, found.picture = frozen(levels), frozen(np.where(found.pixels == FIXED, picture, shades[found.labels]))
+    found.levels, found.picture = frozen(levels), frozen(shades[found.labels])
     return found
 
 
@@ -248,12 +283,17 @@ def _estimated_noise(picture: NDArray[Any]) -> float:
     """The median size of the diagonal differences in squares of four pixels, which edges and slopes hardly move."""
     planes = np.atleast_3d(picture)
     # A constant channel, such as an opaque alpha, says nothing of the noise in the others.
-    varies = (planes != planes[0, 0]).any(axis=(0, 1))
-    values = differences = planes[..., varies].astype(float)
-    terms = 1
-    for axis in (0, 1):
-        if picture.shape[axis] > 1:
-            differences, terms = np.diff(differences, axis=axis), 2 * terms
-    from_median = float(np.median(np.abs(differences))) / (0.6745 * math.sqrt(terms))
+    varies = np.array([plane.min() < plane.max() for plane in np.moveaxis(planes, 2, 0)])
+    height, width = (min(length, 2) for length in planes.shape[:2])
+    squares = np.lib.stride_tricks.sliding_window_view(planes, (height, width), axis=(0, 1))
+    if planes.size > _MOST_SAMPLED:
+        places = np.random.default_rng(0).integers(0, squares.shape[:2], (_MOST_SAMPLED // len(varies), 2))
+        squares = squares[*places.T]
+    squares = squares[..., varies, :, :]
+    signs = {(row, column): (-1.0) ** (row + column) for row in range(height) for column in range(width)}
+    differences = sum(np.multiply(squares[..., *corner], sign, dtype=float) for corner, sign in signs.items())
+    from_median = float(np.median(np.abs(differences))) / (0.6745 * math.sqrt(len(signs)))
     # A clean picture still has its rounding. A few stray values must not make that seem coarse.
-    return max(from_median, float(np.ptp(np.percentile(values, [1, 99])) or np.ptp(values)) / 255)
+    values = planes[..., varies] if planes.size <= _MOST_SAMPLED else squares[..., 0, 0]
+    span = float(np.ptp(np.percentile(values.astype(float), [1, 99])))
+    return max(from_median, (span or float(planes[..., varies].max()) - float(planes[..., varies].min())) / 255)

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sumprod.algebra.arrays import log, log_sum
-from sumprod.apps.images.grids import as_array, checked_picture, contrasts, reserve
-from sumprod.apps.images.labelling import Labelling, label, search_from
+from sumprod.apps.images.grids import as_array, checked_picture, contrasts, labelling_bytes, reserve
+from sumprod.apps.images.labelling import Labelling, label
+from sumprod.apps.images.solving import search_from
 from sumprod.errors import ModelError
 from sumprod.factors.metrics import Potts, TruncatedLinear
 from sumprod.model import options as checks
@@ -64,7 +65,7 @@ def stereo(
     left, right = _eight_bit(left, "The left picture", depth), _eight_bit(right, "The right picture", depth)
     if checks.count("disparities", disparities, 1) > left.shape[2]:
         raise ModelError(f"There are {disparities:,} disparities, but the pictures are {left.shape[2]:,} pixels wide.")
-    reserve(left.shape[1:], disparities, search_from(options).max_memory)
+    reserve(left.shape[1:], labelling_bytes(disparities), search_from(options).max_memory)
     is_interpolated = checks.choice("matching", matching, ("interpolated", "absolute")) == "interpolated"
     is_flat = contrasts(np.moveaxis(left, 0, 2)) < checks.number("contrast", contrast, 0, 1e9, "from 0 up") ** 2
     weight = checks.number("smoothness", smoothness, 0, math.inf, "from 0 up")
@@ -134,7 +135,7 @@ def segment(
     weights = np.array(checks.number("smoothness", smoothness, 0, 1e100, "from 0 up"))
     if scores.ndim != 3 or not scores.size or scores.dtype.kind not in "biuf" or scores.shape[2] < 2:
         raise ModelError(f"scores has shape {scores.shape}. It must be (rows, columns, classes), of two or more.")
-    reserve(scores.shape[:2], scores.shape[2], search_from(options).max_memory)
+    reserve(scores.shape[:2], labelling_bytes(scores.shape[2]) + 16 * scores.shape[2], search_from(options).max_memory)
     logs = scores.astype(float)
     if _are_probabilities(logs, axis=2):
         logs = log(logs)

@@ -1,12 +1,14 @@
 """The messages of one case of a pairwise model, and the threads that pass them."""
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints, aligned_empty
+from sumprod.algebra.arrays import Floats, Ints, aligned_empty, frozen
 from sumprod.loopy.arithmetic import arithmetic
 from sumprod.loopy.loading import castable
 from sumprod.loopy.pairwise.decoding import Exact, decide, fuse
@@ -23,11 +25,11 @@ class PairwiseDual:
     most_between_checks = 20
 
     def __init__(self, problem: Problem, pairs: Pairs, log_prior: Floats, precision: str) -> None:
-        self.pairs, self.log_prior, self.potentials = pairs, log_prior, problem.potentials
+        self.pairs, self.log_prior, self.potentials = pairs, frozen(log_prior.view()), problem.potentials
         self.sweep_time = float(pairs.cost)
         self.kind = state_lanes(pairs.width, pairs.fits_a_vector, precision)
-        self.logs, self.rooms = self._logs(self.kind, np.zeros(1)), self._rooms(self.kind)
-        self.exact = Exact(pairs.parameters, log_prior, problem.potentials.variables.state_starts)
+        self.logs, self.rooms = self._logs(self.kind, self._messages(self.kind, np.zeros(1))), self._rooms(self.kind)
+        self.exact = Exact(pairs.parameters, self.log_prior, problem.potentials.variables.state_starts)
         self.best: Ints | None = None
 
     def ascend(self, rounds: int) -> float:
@@ -56,20 +58,27 @@ class PairwiseDual:
         if self.kind.precision == "float64" or bound == -math.inf:
             return bound
         kind = state_lanes(self.kind.width, self.kind.fits_a_vector, "float64")
-        return self._pass(kind, self._logs(kind, self.logs.messages), self._rooms(kind), forward=True)
+        # Each array in single precision goes before the next in double is made, since this is the peak of memory.
+        messages = self.logs.messages
+        del self.logs
+        messages = self._messages(kind, messages)
+        return self._pass(kind, self._logs(kind, messages), self._rooms(kind), forward=True)
 
     def hints(self, states: Ints) -> Floats:
         logs = np.full(len(self.log_prior), -1.0)
         logs[self.potentials.variables.state_starts[:-1] + states] = 0
         return logs
 
-    def _logs(self, kind: StateLanes, start: Floats) -> Logs:
+    def _messages(self, kind: StateLanes, start: Floats) -> Floats:
+        messages = aligned_empty(self.pairs.message_vectors * kind.width, kind.real)
+        messages[:] = start
+        return messages
+
+    def _logs(self, kind: StateLanes, messages: Floats) -> Logs:
         pairs, graph, numbers = self.pairs, self.pairs.links, arithmetic("max", False, kind.precision)
         priors = aligned_empty(int(graph.first_vectors[-1]) * kind.width, kind.real)
         floor = float(castable(np.array(-np.finfo(float).max), numbers))
-        self.constant = pad_priors.sized(2 * len(priors))(self.log_prior, graph, kind.width, floor, priors)
-        messages = aligned_empty(pairs.message_vectors * kind.width, kind.real)
-        messages[:] = start
+        self.constant = pad_priors.sized(2 * len(priors))(kind, self.log_prior, graph, floor, priors)
         return Logs(castable(pairs.parameters, numbers), priors, messages)
 
     def _rooms(self, kind: StateLanes) -> list[Room]:
@@ -100,7 +109,8 @@ class PairwiseDual:
         if not forward:
             add(between)
         if between:
-            for_each(add, range(between))
+            # As items these are let go at once. A task is held for as long as the pool is busy with other work.
+            for_each(operator.call, [functools.partial(add, part) for part in range(between)])
         if forward:
             add(between)
         return sum(sums)

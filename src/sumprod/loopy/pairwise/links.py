@@ -1,15 +1,15 @@
 """A pairwise model laid out for the ascent: an order of the variables, and each one's links to its neighbours."""
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints, Records, starts_of
+from sumprod.algebra.arrays import Floats, Ints, Records
 from sumprod.factors.forms import Band
 from sumprod.loopy.families import BAND, CHAIN, Family
 from sumprod.loopy.problem import Problem
-from sumprod.runtime import kernel
+from sumprod.runtime import inline, kernel
 
 # `message` is counted in vectors. `parameters` starts a band, or a table with a padded row for each own state.
 LINK = np.dtype([("message", np.uint32), ("parameters", np.uint32), ("neighbour", np.int32), ("reach", np.int32)])
@@ -51,11 +51,12 @@ class Pairs:
         ranks = np.empty(len(sizes), np.int32)
         ranks[order] = np.arange(len(sizes), dtype=np.int32)
 
-        counts = np.zeros(2 * len(sizes), np.int32)
+        # Each side's count lies two places on, so that its start lies one on, and placing its links makes that its end.
+        starts = np.zeros(2 * len(sizes) + 2, np.uint32)
         for family in families:
-            _count_links.sized(4 * len(family.scopes))(_scopes(family), ranks, counts)
-        starts = starts_of(counts).astype(np.uint32)
-        links, free = np.empty(starts[-1], LINK), starts.copy()
+            _count_links.sized(4 * len(family.scopes))(_scopes(family), ranks, starts[2:])
+        np.add.accumulate(starts, out=starts, dtype=np.uint32)
+        links, free = np.empty(starts[-1], LINK), starts[1:]
         self.message_vectors = self.reach = self.cost = used = 0
         pieces, is_linear = [], True
         for number, family in enumerate(families):
@@ -71,9 +72,10 @@ class Pairs:
             # Estimated nanoseconds for a sweep.
             self.cost += len(family.scopes) * (12 + vectors * (4 + terms) * self.width // 4)
         self.parameters = np.concatenate([np.empty(0), *pieces], axis=None)
-        self.links = Links(
-            order, starts, links, sizes.astype(np.int32), starts_of(-(-sizes // self.width)), from_roots, is_linear
-        )
+        first_vectors = np.arange(len(sizes) + 1, dtype=np.uint32)
+        if not self.fits_a_vector:
+            np.cumsum(-(-sizes // self.width), out=first_vectors[1:], dtype=np.uint32)
+        self.links = Links(order, starts, links, sizes, first_vectors, from_roots, is_linear)
 
     def _rows(self, family: Family, logs: Floats) -> tuple[Floats, int, int]:
         """A row of parameters for each factor, their reach, and where in a row those of the second variable start."""
@@ -99,12 +101,14 @@ def bytes_as_pairs(problem: Problem) -> float | None:
         if family.rule == BAND and parameters > max(logs.size, _MOST_EXPANDED):
             return None
         cells += parameters + len(family.scopes) * (padded + 4.0)
-    return 12 * (cells + float(np.sum(sizes + width))) if cells < _MOST_PLACES else None
+    states = float(sizes.sum()) + width * len(sizes)
+    return 12 * cells + 8 * states if max(cells, states) < _MOST_PLACES else None
 
 
 def _width(sizes: Ints) -> int:
     """The narrowest vector that holds the states of the average variable."""
-    return next((width for width in _WIDTHS if sizes.mean() <= width), _WIDTHS[-1])
+    mean = sizes.sum() / len(sizes)
+    return next((width for width in _WIDTHS if mean <= width), _WIDTHS[-1])
 
 
 def _is_smoothing(family: Family, logs: Floats) -> bool:
@@ -147,28 +151,37 @@ def _order(problem: Problem) -> tuple[Ints, list[int]]:
 
 @kernel
 def _mark_crossings(scopes: Ints, length: int, between: np.ndarray) -> None:
+    start = 0
     for factor in range(len(scopes)):
-        first, second = np.uint32(scopes[factor, 0]), np.uint32(scopes[factor, 1])
-        if first // np.uint32(length) != second // np.uint32(length):
-            between[max(first, second)] = True
+        low, high = min(scopes[factor, 0], scopes[factor, 1]), max(scopes[factor, 0], scopes[factor, 1])
+        # Most pairs lie in the part of the one before, which saves a division.
+        if not start <= low < start + length:
+            start = low // length * length
+        if high >= start + length:
+            between[high] = True
+
+
+@inline
+def _sides(scopes: Ints, ranks: Ints, factor: int) -> tuple[Any, Any]:
+    """The side of each of a pair's variables on which the other lies. Unsigned indices need no test of their sign."""
+    first, second = np.uint32(scopes[factor, 0]), np.uint32(scopes[factor, 1])
+    rises = np.uint32(ranks[second] > ranks[first])
+    return first + first + rises, second + second + (np.uint32(1) - rises)
 
 
 @kernel
 def _count_links(scopes: Ints, ranks: Ints, counts: Ints) -> None:
     for factor in range(len(scopes)):
-        for end in range(2):
-            own, other = scopes[factor, end], scopes[factor, 1 - end]
-            counts[2 * own + (ranks[other] > ranks[own])] += 1
+        for side in _sides(scopes, ranks, factor):
+            counts[side] += 1
 
 
 @kernel
 def _place_links(scopes: Ints, ranks: Ints, steps: tuple[int, ...], free: Ints, links: Records) -> None:
     first_message, message_step, first_row, row_step, turned, reach = steps
     for factor in range(len(scopes)):
-        for end in range(2):
-            own, other = scopes[factor, end], scopes[factor, 1 - end]
-            side = 2 * own + (ranks[other] > ranks[own])
+        for end, side in enumerate(_sides(scopes, ranks, factor)):
             link = links[free[side]]
             free[side] += 1
-            link["message"], link["neighbour"], link["reach"] = first_message + factor * message_step, other, reach
-            link["parameters"] = first_row + factor * row_step + end * turned
+            link["message"], link["neighbour"] = first_message + factor * message_step, scopes[factor, 1 - end]
+            link["parameters"], link["reach"] = first_row + factor * row_step + end * turned, reach

@@ -11,6 +11,8 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sumprod.algebra.arrays import Floats
 from sumprod.loopy.pairwise.links import IS_TABLE, Links
 from sumprod.runtime import inline, kernel, wide
@@ -56,13 +58,13 @@ class Room(NamedTuple):
 def padded_cells(kind: StateLanes, graph: Links, variable: int) -> int:
     if kind.fits_a_vector:
         return kind.width
-    return (graph.first_vectors[variable + 1] - graph.first_vectors[variable]) * kind.width
+    return wide(graph.first_vectors[variable + 1] - graph.first_vectors[variable]) * kind.width
 
 
 @inline
 def collect(kind: StateLanes, graph: Links, logs: Logs, variable: int, first: int, stop: int, belief: Floats) -> None:
     """Sum a variable's prior and the messages of some of its links."""
-    start = (variable if kind.fits_a_vector else graph.first_vectors[variable]) * kind.width
+    start = (variable if kind.fits_a_vector else wide(graph.first_vectors[variable])) * kind.width
     for cell in range(0, padded_cells(kind, graph, variable), kind.width):
         total = load(kind, logs.priors, start + cell)
         for link in graph.links[first:stop]:
@@ -149,20 +151,19 @@ def ascend(kind: StateLanes, graph: Links, logs: Logs, room: Room, start: int, s
 
 
 @kernel
-def pad_priors(log_prior: Floats, graph: Links, width: int, floor: float, priors: Floats) -> float:
+def pad_priors(kind: StateLanes, log_prior: Floats, graph: Links, floor: float, priors: Floats) -> float:
     """Lay out the priors with each variable's greatest at zero, and give the sum of what that took out.
 
     Finite logs are held above `floor`, so that none becomes a false zero in single precision.
     """
-    taken, start = 0.0, 0
+    taken, start, place = 0.0, np.uint64(0), np.uint64(0)
     for variable in range(len(graph.sizes)):
-        own = log_prior[start : start + graph.sizes[variable]]
-        padded = priors[graph.first_vectors[variable] * width : graph.first_vectors[variable + 1] * width]
-        start, greatest = start + len(own), -math.inf
-        for value in own:
-            greatest = max(greatest, value)
+        size, cells, greatest = graph.sizes[variable], padded_cells(kind, graph, variable), -math.inf
+        for state in range(cells):
+            greatest = max(greatest, log_prior[start + np.uint64(state)] if state < size else -math.inf)
         taken += greatest
-        for state in range(len(padded)):
-            is_possible = state < len(own) and own[state] > -math.inf
-            padded[state] = max(own[state] - greatest, floor) if is_possible else -math.inf
+        for state in range(cells):
+            value = log_prior[start + np.uint64(state)] if state < size else -math.inf
+            priors[place + np.uint64(state)] = max(value - greatest, floor) if value > -math.inf else value
+        start, place = start + np.uint64(size), place + np.uint64(cells)
     return taken
