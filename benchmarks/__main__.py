@@ -1,4 +1,7 @@
-"""Run the named jobs, or all of them, and print their tables as Markdown."""
+"""Run the named jobs, or all of them, and print their tables as Markdown.
+
+`survey:WORD` runs one area of the survey, or the rows whose titles have that word.
+"""
 
 import subprocess
 import sys
@@ -41,15 +44,17 @@ JOBS = {
     "torch-layers": "torch_layers.layers",
     "lab": "lab.responses",
     "workers": "workers.scaling",
-    "interfaces": "interfaces.growth",
+    "survey": "survey.report.survey",
+    "survey-check": "survey.report.check",
 }
 
 chosen = sys.argv[1:] or list(JOBS)
-if not JOBS.keys() >= set(chosen):
+if not all(job in JOBS or job.startswith(("survey:", "survey-check:")) for job in chosen):
     raise SystemExit(f"The jobs are: {' '.join(JOBS)}")
 if len(chosen) == 1:
-    module, function = JOBS[chosen[0]].split(".")
-    getattr(import_module(f"benchmarks.{module}"), function)()
+    job, *word = chosen[0].split(":", 1)
+    module, function = JOBS[job].rsplit(".", 1)
+    getattr(import_module(f"benchmarks.{module}"), function)(*word)
 else:
     # A process each, so that no job's memory counts against another's.
     for job in chosen:
