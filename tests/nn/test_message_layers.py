@@ -75,6 +75,30 @@ def test_gradients(aggregation, update):
     assert all(weight.grad.abs().max() > 1e-9 for weight in layer.parameters())
 
 
+@pytest.mark.parametrize(
+    ("width", "heads", "edge_channels", "dtype"),
+    [(32, 2, 3, torch.float32), (6, 2, 0, torch.float64), (4, 2, 3, torch.float64)],
+)
+def test_attention_by_kernels_equals_that_by_messages(monkeypatch, jit, width, heads, edge_channels, dtype):
+    monkeypatch.setattr("sumprod.nn.graphs.attention.LEAST_TASK", 100)
+    layer = sp.nn.MessageLayer((4, 5), width, edge_channels=edge_channels, aggregation="attention", heads=heads)
+    x = torch.randn(9, 4, dtype=dtype, requires_grad=True), torch.randn(6, 5, dtype=dtype, requires_grad=True)
+    edge_index = torch.stack([torch.randint(9, (40,)), torch.randint(5, (40,))], 1).T
+    edge_attr = torch.randn(40, 3, dtype=dtype) if edge_channels else None
+
+    def answers():
+        out = layer.to(dtype).incoming(x, edge_index, edge_attr)
+        first = torch.autograd.grad(out.square().sum(), [*x, *layer.parameters()], retain_graph=True, allow_unused=True)
+        slopes = torch.autograd.grad(out.square().sum(), x[0], create_graph=True)[0]
+        return out.grad_fn.name(), out, first, torch.autograd.grad(slopes.square().sum(), x)
+
+    fused, seen = answers(), []
+    layer.register_message_forward_hook(lambda module, inputs, messages: seen.append(len(messages)))
+    plain = answers()
+    assert fused[0] != plain[0] and seen == [40]
+    close(fused[1:], plain[1:], atol=1e4 * torch.finfo(dtype).eps, rtol=1e3 * torch.finfo(dtype).eps)
+
+
 @pytest.mark.parametrize("scale", [1, 1000])
 def test_attention_sums_to_one_over_incoming_edges(scale):
     x, edge_index, edge_attr = random_graph()
@@ -180,8 +204,9 @@ def test_bad_options(options, message):
         sp.nn.FactorLayer(4, **options)
 
 
-def test_bad_graphs():
-    layer, (x, edge_index, edge_attr) = sp.nn.MessageLayer(4, edge_channels=3).double(), random_graph()
+@pytest.mark.parametrize("aggregation", ["sum", "attention"])
+def test_bad_graphs(aggregation):
+    layer, (x, edge_index, edge_attr) = sp.nn.MessageLayer(4, **settings(aggregation)).double(), random_graph()
     for graph, message in [
         ((x[:, :3], edge_index, edge_attr), r"\(nodes, 4\)"),
         ((x, edge_index.T, edge_attr), r"\(2, edges\)"),

@@ -11,8 +11,8 @@ from torch.autograd import forward_ad
 from sumprod.algebra.arrays import Floats
 from sumprod.nn.logs import is_readable
 
-# From the gradient of a value to those of its arguments.
-PullBack = Callable[[Floats], Sequence[Floats | None]]
+# From the gradient of a value, and its arguments, to their gradients.
+PullBack = Callable[[Floats, Sequence[Tensor]], Sequence[Floats | None]]
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -94,7 +94,7 @@ class _Computed(torch.autograd.Function):
             with torch.enable_grad():
                 arguments = aliases(arguments)
                 return None, None, None, *pulled(ctx.in_tensors(*arguments), arguments, needed, gradient, keeps_graph)
-        found = zip(ctx.pull_back(*arrays(gradient)), arguments, needed, strict=True)
+        found = zip(ctx.pull_back(*arrays(gradient), arguments), arguments, needed, strict=True)
         return (
             None,
             None,

@@ -99,7 +99,7 @@ def _total(batch: _Packed, path: Ints | None, arguments: tuple[Tensor, ...]) -> 
     if found is None:
         return torch.from_numpy(total.astype(batch.dtype))
 
-    def pull_back(weights: Floats) -> list[Any]:
+    def pull_back(weights: Floats, _: object) -> list[Any]:
         return batch.gradients(found, weights.astype(np.float64), path) + [None] * (path is not None)
 
     in_tensors = chain_tensors.log_z if path is None else chain_tensors.log_likelihood

@@ -91,7 +91,7 @@ class Compiled:
             return in_tensors(Numbers(unary, dict(zip(positions, tables, strict=True)), True))[0]
 
         total = np.concatenate([each.log_z for each in posteriors])
-        return with_gradient(total, lambda weights: list(pull_back(weights)), again, *arguments), _report(posteriors)
+        return with_gradient(total, lambda weights, _: list(pull_back(weights)), again, *arguments), _report(posteriors)
 
     def marginals(self, numbers: Numbers) -> tuple[Tensor, Tensor, Report]:
         """Log Z and the marginals, with no gradient."""

@@ -1,5 +1,7 @@
 """One round of learned messages: send, aggregate, update."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
@@ -8,9 +10,12 @@ from torch_geometric.utils import softmax
 
 from sumprod.errors import QueryError
 from sumprod.model import options
+from sumprod.nn.bridge import arrays, suits_kernels
+from sumprod.nn.graphs.attention import attend
 
 AGGREGATIONS = ("sum", "mean", "max", "attention")
 UPDATES = ("mlp", "gru")
+_WATCHED_STAGES = ("_propagate_forward", "_message_forward", "_aggregate_forward")
 
 # The features of one set of nodes, or of the senders and the receivers.
 Nodes = Tensor | tuple[Tensor, Tensor]
@@ -113,21 +118,41 @@ class MessageLayer(MessagePassing):  # type: ignore[misc]
         """The aggregate of the messages into each receiver, before the update."""
         senders, receivers = self._checked(x, edge_index, edge_attr)
         # The linear maps run at the nodes, which are fewer than the edges.
-        sent = self.sender(senders)
+        sent, sought = self.sender(senders), self.receiver(receivers)
+        key = None if self.key is None else self.key(senders)
+        edge = None if self.edge is None else self.edge(edge_attr)
+        if key is not None and self._suits_kernels(
+            edge_index, rows := [sought, key, sent, edge][: 3 + (edge is not None)]
+        ):
+            ends = arrays(edge_index)[0].view("uint64").max(axis=1)
+            if ends[0] >= len(senders) or ends[1] >= len(receivers):
+                _check_ends(edge_index, len(senders), len(receivers))
+            return attend(self.heads, lambda *given: self._propagated(given[-1], *given[:-1]), edge_index, *rows)
+        return self._propagated(edge_index, sought, key, sent, edge)
+
+    def _propagated(
+        self, edge_index: Tensor, sought: Tensor, key: OptTensor, sent: Tensor, edge: OptTensor = None
+    ) -> Tensor:
         try:
             # propagate_type: (sent: Tensor, sought: Tensor, key: OptTensor, edge: OptTensor)
             total = self.propagate(
-                edge_index,
-                sent=sent,
-                sought=self.receiver(receivers),
-                key=None if self.key is None else self.key(senders),
-                edge=None if self.edge is None else self.edge(edge_attr),
-                size=(len(senders), len(receivers)),
+                edge_index, sent=sent, sought=sought, key=key, edge=edge, size=(len(sent), len(sought))
             )
         except (IndexError, RuntimeError):
-            _check_ends(edge_index, len(senders), len(receivers))
+            _check_ends(edge_index, len(sent), len(sought))
             raise
         return total.to(sent.dtype)
+
+    def _suits_kernels(self, edge_index: Tensor, rows: list[Any]) -> bool:
+        """Kernels make no messages, so they cannot serve PyG's hooks and explainers, or a subclass's own stages."""
+        return (
+            suits_kernels(edge_index, *rows)
+            and edge_index.numel() > 0
+            and {each.dtype for each in rows} in ({torch.float32}, {torch.float64})
+            and type(self) is MessageLayer
+            and not self.explain
+            and not any(hooks for name, hooks in vars(self).items() if name.startswith(_WATCHED_STAGES))
+        )
 
     def attention(self, x: Nodes, edge_index: Tensor, edge_attr: Tensor | None = None) -> Tensor:
         """The weights, of shape `(edges, heads)`. They sum to one over the edges into each node."""
