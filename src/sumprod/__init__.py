@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from sumprod.show.drawing import draw
     from sumprod.variational.model import Model
 
-# `nn` is left out, since it needs PyTorch and `import *` must not.
+# `nn` is left out, so that `import *` does not hide PyTorch's own.
 __all__ = [
     "CRF",
     "HMM",
@@ -149,4 +149,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "nn"]
