@@ -3,7 +3,7 @@
 import numpy as np
 
 import sumprod as sp
-from benchmarks.survey.inputs import cases, findings, network, square
+from benchmarks.survey.inputs import cases, findings, network, regular_code, square
 from benchmarks.survey.rows import Area
 
 row = Area()
@@ -53,5 +53,5 @@ def _(size, random):
 
 @row('"bp", `decode` of a graph of parity checks, bits', 2_400, job="ldpc", tiny=24)
 def _(size, random):
-    graph = sp.LDPC.regular(size).to_factor_graph(np.abs(random.normal(4, 2.6, size)) - 0.5)
+    graph = regular_code(size).to_factor_graph(np.abs(random.normal(4, 2.6, size)) - 0.5)
     yield lambda: sp.infer(graph, "bp").decode()

@@ -9,7 +9,7 @@ import polars as pl
 from PIL import Image
 
 import sumprod as sp
-from benchmarks.survey.inputs import cases, network, picture, square
+from benchmarks.survey.inputs import cases, network, picture, regular_code, square
 from benchmarks.survey.rows import Area
 from sumprod.cli.app import run
 from sumprod.cli.terminal import NOT_CONVERGED
@@ -53,12 +53,12 @@ def numbers(size, random):
 
 def frames(size, random):
     bits = 1200 if size > 6 else 24
-    sp.LDPC.regular(bits).write("code.alist")
+    regular_code(bits).write("code.alist")
     np.savetxt("in.txt", random.normal(4, 2.6, (size, bits)), "%.3f")
 
 
 def code(size, random):
-    sp.LDPC.regular(size).write("code.alist")
+    regular_code(size).write("code.alist")
 
 
 def photograph(size, random):

@@ -8,7 +8,7 @@ import numpy as np
 
 import sumprod as sp
 from benchmarks.survey import inputs
-from benchmarks.survey.inputs import LEVELS, cases, distributions, network, seeded, square
+from benchmarks.survey.inputs import LEVELS, cases, distributions, network, regular_code, seeded, square
 from benchmarks.survey.rows import Area
 
 row = Area()
@@ -130,5 +130,5 @@ def _(size, random):
 
 @row("`LDPC.write` and `LDPC.read`, bits", 2_400, tiny=24)
 def _(size, random):
-    code = sp.LDPC.regular(size)
+    code = regular_code(size)
     yield lambda: code.write("code.alist") or sp.LDPC.read("code.alist")

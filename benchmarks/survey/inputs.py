@@ -127,6 +127,11 @@ def stars(count):
     return users, items, 3 + np.sin(users) * np.cos(items) + random.normal(0, 0.3, count)
 
 
+@cache
+def regular_code(bits):
+    return sp.LDPC.regular(bits, seed=SEED)
+
+
 def picture(pixels):
     """Noisy grey rings."""
     side = round(pixels**0.5)

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import faulthandler
 import gc
+import math
 import re
 import signal
 import tempfile
@@ -24,7 +25,7 @@ COMPILE_SECONDS = 300
 REPEAT_SECONDS = 0.03
 # A call that takes longer than this is made only once.
 ONCE_SECONDS = 0.4
-# A peer that takes longer than this is not given the next size.
+# A peer that takes longer than this to prepare and call at the usual size is not given the largest.
 PEER_SECONDS = 0.05
 # Caches and noise explain growth up to this many times what the job needs.
 GROWTH_SLACK = 1.6
@@ -146,23 +147,26 @@ def call_once(side: Side) -> object:
         return side.call()
 
 
-def race(row: Row, found: Measured, ours: object, sides, is_first: bool) -> None:
-    """Add the peer's time, if its answer is ours."""
+def race(row: Row, found: Measured, ours: object, sides, is_first: bool) -> float:
+    """Add the peer's time, if its answer is ours. Gives the seconds that it took to prepare and call."""
     try:
+        start = time.perf_counter()
         peer = next_side(sides)
+        setup = time.perf_counter() - start
         if is_first:
             call_once(peer)
         seconds, theirs, _ = time_side(peer)
         if agree(ours, peer.convert(theirs), row.tolerance):
             found.peer_seconds.append(seconds)
-        else:
-            found.fault = "The answers differ"
+            return setup + seconds
+        found.fault = "The answers differ"
     except (Exception, Overdue) as error:
         found.peer_note = describe(error)
+    return math.inf
 
 
 def measure(row: Row) -> Measured:
-    found = Measured.of(row)
+    found, peer_cost = Measured.of(row), 0.0
     try:
         for place, size in enumerate(row.sizes):
             with surroundings("on"):
@@ -175,9 +179,8 @@ def measure(row: Row) -> Measured:
                     # The one call may have made a plan or an index, which the smaller size's repeats did not pay for.
                     seconds = min(seconds, time_side(ours)[0])
                 found.seconds.append(seconds)
-                is_due = len(found.peer_seconds) == place and (place < 2 or found.peer_seconds[1] < PEER_SECONDS)
-                if row.peer and is_due:
-                    race(row, found, ours.convert(answer), sides, place == 0)
+                if row.peer and peer_cost < (PEER_SECONDS if place == 2 else math.inf):
+                    peer_cost = race(row, found, ours.convert(answer), sides, place == 0)
     except (Exception, Overdue) as error:
         found.stopped, found.fault = isinstance(error, Overdue), describe(error)
     return found

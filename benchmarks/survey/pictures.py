@@ -3,7 +3,18 @@
 import numpy as np
 
 import sumprod as sp
-from benchmarks.survey.inputs import cart, engine, findings, matches, network, seeded, square, vector_hmm, wandering
+from benchmarks.survey.inputs import (
+    cart,
+    engine,
+    findings,
+    matches,
+    network,
+    regular_code,
+    seeded,
+    square,
+    vector_hmm,
+    wandering,
+)
 from benchmarks.survey.rows import Area
 
 row = Area()
@@ -55,7 +66,7 @@ def loopy(size):
 
 
 def rates(levels):
-    return sp.LDPC.regular(24).simulate(np.linspace(0, 3, levels), max_frames=8)
+    return regular_code(24).simulate(np.linspace(0, 3, levels), max_frames=8)
 
 
 plotting(posterior, "`plot.marginals`, pixels", 2_000, lambda found, axes: sp.plot.marginals(found, found, axes))

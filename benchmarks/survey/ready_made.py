@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 import sumprod as sp
-from benchmarks.survey.inputs import clusters, matches, picture, seeded, stars
+from benchmarks.survey.inputs import clusters, matches, picture, regular_code, seeded, stars
 from benchmarks.survey.rows import Area
 
 row = Area()
@@ -12,21 +12,19 @@ row = Area()
 
 def code_for(frames):
     """A code of 1,200 bits, or a short one for the tiny size."""
-    return sp.LDPC.regular(1200 if frames > 6 else 24)
+    return regular_code(1200 if frames > 6 else 24)
 
 
 row.on(int, "`LDPC.regular`, bits", 2_400, sp.LDPC.regular, tiny=24)
 row.on(
-    lambda bits: sp.LDPC.regular(bits).matrix,
+    lambda bits: regular_code(bits).matrix,
     "A new `LDPC` and its encoder, bits",
     1_200,
     lambda matrix: sp.LDPC(matrix).dimension,
     needs=1000,
     tiny=24,
 )
-row.on(
-    sp.LDPC.regular, "`LDPC.to_factor_graph`, bits", 6_000, lambda it: it.to_factor_graph(np.ones(it.length)), tiny=24
-)
+row.on(regular_code, "`LDPC.to_factor_graph`, bits", 6_000, lambda it: it.to_factor_graph(np.ones(it.length)), tiny=24)
 
 
 @row("LDPC `encode` and `message`, frames of 1,200 bits", 1_000, "NumPy, a dense generator")

@@ -71,6 +71,7 @@ def ratios(found: Measured) -> list[float]:
 def cells(found: Measured) -> list[str]:
     times = [figure(1e3 * seconds) for seconds in found.seconds] + ["stopped" if found.stopped else "failed", "", ""]
     needs = "" if found.needs == 10 else f" (needs {found.needs:g}x)"
+    note = found.peer_note.replace("|", "/")[:60]
     return [
         found.title,
         f"{found.usual:,}",
@@ -78,7 +79,7 @@ def cells(found: Measured) -> list[str]:
         f"{growth(found):.1f}x{needs}" if growth(found) else "",
         "" if found.added_bytes is None else f"{found.added_bytes / 1e6:,.0f}",
         found.peer or (f"In job `{found.job}`" if found.job else "None"),
-        " / ".join([figure(1e3 * each) for each in found.peer_seconds] + [found.peer_note] * bool(found.peer_note)),
+        " / ".join([figure(1e3 * each) for each in found.peer_seconds] + [note] * bool(note)),
         " / ".join(f"{figure(ratio)}x" for ratio in ratios(found)),
     ]
 
@@ -110,7 +111,7 @@ def survey(word: str = "") -> None:
     print("Times are the least of a few calls. A ratio is the peer's time over ours, at each size that the peer ran.")
     everything = []
     for area, found in by_area(word, measuring.measure):
-        print_head(f"Survey: {area.replace('_', '-')}", [*COLUMNS, "Ratio"])
+        print_head(f"Survey: {area}", [*COLUMNS, "Ratio"])
         for each in found:
             print_row(cells(each))
         everything += found

@@ -62,7 +62,7 @@ versus(
     lambda graph: [blanket(graph, name) for name in graph],
 )
 versus("`moral_graph`", 2_000, sp.structure.moral_graph, nx.moral_graph, lambda graph: unordered(graph.edges))
-versus("`is_chordal`", 500, sp.structure.is_chordal, lambda graph: nx.is_chordal(nx.moral_graph(graph)))
+versus("`is_chordal`", 300, sp.structure.is_chordal, lambda graph: nx.is_chordal(nx.moral_graph(graph)))
 versus(
     "`maximal_cliques`", 1_000, sp.structure.maximal_cliques, lambda g: [*nx.find_cliques(nx.moral_graph(g))], unordered
 )
