@@ -49,6 +49,7 @@ def test_a_table_as_spreadsheets_save_it(saved, text):
         ("Title\na;b\n1,5;2,5\n3,5;4,5\n", {"a": ["1,5", "3,5"], "b": ["2,5", "4,5"]}),
         ("a\n1,5\n2,5\n", {"a": ["1,5", "2,5"]}),
         ("a\n\nx\ny\n", {"a": ["x", "y"]}),
+        ('a\nx\n  \n""\ny\n', {"a": ["x", "", "y"]}),
         ("a,b\n\nx,y\n\nz,w\n", {"a": ["x", "z"], "b": ["y", "w"]}),
         (",a\n0,x\n1,y\n", {"": ["0", "1"], "a": ["x", "y"]}),
         ("a,b\nx,\ny,\n", {"a": ["x", "y"], "b": [None, None]}),

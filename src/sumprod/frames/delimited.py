@@ -119,6 +119,10 @@ class CsvPart(Part):
                 raise FileError(f"{self.place(total)}: This row holds the totals of the rows above it. Remove it.")
             if self.skips_empty_rows and (empty := _empty_rows(table)) is not None:
                 table, numbers = table.filter(~empty), numbers[~empty]
+            if table.num_columns == 1:
+                # A line of spaces is an empty line. In a wider table, Arrow finds it too short.
+                is_row = ~pc.utf8_is_space(table.column(0)).fill_null(False).to_numpy()
+                table, numbers = table.filter(is_row), numbers[is_row]
             columns = {place: unescaped_column(table.column(self.cells[place])) for place in wanted}
             yield Batch(self, columns, numbers, done)
         if not first:

@@ -1,6 +1,7 @@
 """Data frames of pandas, Polars and Arrow: reading their columns, and giving back a frame of the same kind."""
 
 import functools
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -149,23 +150,17 @@ def _read(series: Any) -> Column:
         return Labelled(series.array.codes.astype(np.int32) + 1, [None, *kind.categories.tolist()], True)
     if isinstance(kind, np.dtype):
         cells = series.values
-        is_typed = kind.kind != "O" or pandas.api.types.infer_dtype(cells) == "string" or _holds_lists(cells)
-    else:
-        cells, is_typed = series.array, True
-        cells = cells if hasattr(cells, "__arrow_array__") else series
-    # Arrow holds no sparse or complex numbers, and no text that is not Unicode.
+        if kind.kind == "O" and pandas.api.types.infer_dtype(cells) != "string":
+            is_blank = pandas.isna(cells)
+            if not any(isinstance(cell, list | np.ndarray) for cell in cells[~is_blank][:1]):
+                return _mixed(np.where(is_blank, np.array(None), cells))
+    elif not hasattr(cells := series.array, "__arrow_array__"):
+        cells = series
     try:
-        if is_typed:
-            return pa.array(cells, from_pandas=True)
+        return pa.array(cells, from_pandas=True)
     except (pa.ArrowException, TypeError, UnicodeError, OverflowError):
-        pass
-    return _mixed(series.to_numpy(object, na_value=None))
-
-
-def _holds_lists(cells: Any) -> bool:
-    import pandas
-
-    return any(isinstance(cell, list | np.ndarray) for cell in cells[pandas.notna(cells)][:1])
+        # Arrow holds no sparse or complex numbers, and no text that is not Unicode.
+        return _mixed(series.to_numpy(object, na_value=None))
 
 
 def as_pandas(table: Any) -> Any:
@@ -221,15 +216,18 @@ def _mixed(cells: Any) -> Labelled:
     return Labelled(np.fromiter(map(numbers.__getitem__, keys), np.int32, len(keys)), [cell for _, cell in numbers])
 
 
+def _is_a(data: Any, package: str, kind: str) -> bool:
+    """Whoever holds a frame has imported its package."""
+    return isinstance(data, getattr(sys.modules.get(package), kind, ()))
+
+
 def frame_of(data: Any) -> Frame:
     """Wrap a user's data frame, or a dict of columns."""
-    import narwhals.dependencies as kinds
-
-    if kinds.is_pandas_dataframe(data):
+    if _is_a(data, "pandas", "DataFrame"):
         return _Pandas(data)
-    if kinds.is_polars_dataframe(data):
+    if _is_a(data, "polars", "DataFrame"):
         return _Polars(data)
-    if kinds.is_polars_lazyframe(data):
+    if _is_a(data, "polars", "LazyFrame"):
         return _Polars(data.collect())
     if isinstance(data, pa.Table | pa.RecordBatch):
         return Frame(data)
