@@ -10,6 +10,8 @@ from sumprod.runtime.kernels import inline, kernel
 
 # Sets of rows cost one operation for 64 rows, but for each pair of states. Past this many states, rows are read singly.
 _MOST_PACKED_STATES = 24
+# Up to this many operations, all pairs are counted in one call, since many small ones would load the compiler.
+_MOST_AT_ONCE = 20_000
 
 
 class PairCounter:
@@ -34,6 +36,7 @@ class PairCounter:
                     positions[variable] == state
                 )
         self.bits = bits.view(np.uint64)
+        self._all = _shared(self.bits, self.bits) if 0 < len(bits) * self.bits.size <= _MOST_AT_ONCE else None
 
     def against(self, variable: int, first: int, stop: int) -> Floats:
         """The counts, with a row for each state of `variable`, and the states of `first` to `stop` side by side."""
@@ -41,11 +44,9 @@ class PairCounter:
         counts = np.empty((size, starts[-1]))
         packed = self.is_packed[first:stop] & self.is_packed[variable]
         if packed.any():
-            own = self.bits[self.bit_starts[variable] : self.bit_starts[variable + 1]]
-            others = self.bits[self.bit_starts[first] : self.bit_starts[stop]]
-            shared = np.empty((size, len(others)))
-            # The work is overstated, since one instruction of this kernel is a dozen steps to the interpreter.
-            count_shared.sized(10.0 * size * others.size)(own, others, shared)
+            own = slice(self.bit_starts[variable], self.bit_starts[variable + 1])
+            others = slice(self.bit_starts[first], self.bit_starts[stop])
+            shared = _shared(self.bits[own], self.bits[others]) if self._all is None else self._all[own, others]
             counts[:, slice(None) if packed.all() else np.repeat(packed, self.sizes[first:stop])] = shared
         for other in np.flatnonzero(~packed).tolist():
             table = np.zeros((size + 1, self.sizes[first + other] + 1))
@@ -60,6 +61,13 @@ class PairCounter:
 
 
 _NO_WEIGHTS = np.empty(0)
+
+
+def _shared(own: NDArray[np.uint64], others: NDArray[np.uint64]) -> Floats:
+    counts = np.empty((len(own), len(others)))
+    # The work is overstated, since one instruction of this kernel is a dozen steps to the interpreter.
+    count_shared.sized(10.0 * len(own) * others.size)(own, others, counts)
+    return counts
 
 
 @kernel
