@@ -1,12 +1,12 @@
 """The rules of expectation propagation. Each reads the cavity of a sum of Gaussians, in every row of a plate."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from sumprod.algebra.arrays import Flags, Floats, Ints
-from sumprod.algebra.families import quadrature
+from sumprod.algebra.families import quadrature, student
 from sumprod.algebra.families.gaussian import log_density
 from sumprod.algebra.families.positive import Gamma, gamma_log_normaliser
 from sumprod.algebra.families.truncated import interval_moments
@@ -106,7 +106,8 @@ class QuadratureRule(ArrayRule):
 
     def tilted(self, mean: Floats, variance: Floats) -> Moments:
         found, data = np.empty((3, len(mean))), self.plate.data()
-        for rows in _pieces(len(mean)):
+        for start in range(0, len(mean), quadrature.ROWS_AT_ONCE):
+            rows = slice(start, start + quadrature.ROWS_AT_ONCE)
             found[:, rows] = self._integrated(
                 mean[rows], np.sqrt(variance[rows]), {key: data[key][rows] for key in data}
             )
@@ -140,8 +141,7 @@ class QuadratureRule(ArrayRule):
 class SpreadRule(ArrayRule):
     """A Gaussian factor whose precision is a multiple of a Gamma variable.
 
-    Given the precision, all is Gaussian, so one quadrature over its log gives the tilted moments of both. Each row
-    keeps a message to the Gamma, which matches its mean and variance.
+    Each row keeps a message to the Gamma, which matches its mean and variance.
     """
 
     def __init__(self, plate: Plate) -> None:
@@ -171,8 +171,8 @@ class SpreadRule(ArrayRule):
             squares = (mean * shrunk) ** 2 + variance * shrunk
             self.sent[~is_flat] = np.stack([np.ones(len(mean)), self.precision.weights * squares], axis=1)[~is_flat] / 2
             return np.stack([self.precision.mean(beliefs), np.zeros(len(mean))], axis=1)
-        _, precision, shift, gamma_mean, gamma_variance = self._tilted(mean, variance, concentration, rate)
-        wanted = np.stack([gamma_mean**2 / gamma_variance - concentration, gamma_mean / gamma_variance - rate], axis=1)
+        _, precision, shift, *added = self._projected(mean, variance, concentration, rate)
+        wanted = np.stack(added, axis=1)
         self.sent = (1 - damping) * np.where(is_flat[:, np.newaxis], 0.0, wanted) + damping * self.sent
         # With nothing known of the sum it is a Student's t, whose variance is finite only past a concentration of one.
         alone = self.precision.weights * np.where(concentration > 1, concentration - 1, concentration) / rate
@@ -181,43 +181,17 @@ class SpreadRule(ArrayRule):
     def log_normalisers(self, mean: Floats, variance: Floats, beliefs: Beliefs) -> Floats:
         """With the terms by which the Gamma's cavity and message enter the evidence."""
         cavity, belief, ids = self.cavities(beliefs), self.precision.belief(beliefs), self.precision.ids
-        logs = np.where(variance == np.inf, 0.0, self._tilted(mean, variance, *cavity)[0])
-        logs += gamma_log_normaliser(*cavity) - gamma_log_normaliser(belief.concentration, belief.rate)[ids]
+        logs = np.where(variance == np.inf, gamma_log_normaliser(*cavity), self._projected(mean, variance, *cavity)[0])
+        logs -= gamma_log_normaliser(belief.concentration, belief.rate)[ids]
         return logs + self.sent[:, 0] * belief.log[ids] - self.sent[:, 1] * belief.mean[ids]
 
-    def _tilted(self, mean: Floats, variance: Floats, concentration: Floats, rate: Floats) -> Floats:
-        """The log normaliser, the stand-in's precision and shift, and the Gamma's mean and variance."""
-        found, variance = np.empty((5, len(mean))), np.where(variance == np.inf, 0.0, variance)
-        for rows in _pieces(len(mean)):
-            given = mean[rows], variance[rows], concentration[rows], rate[rows], self.precision.weights[rows]
-            found[:, rows] = _student_moments(*given)
+    def _projected(self, mean: Floats, variance: Floats, concentration: Floats, rate: Floats) -> student.Projected:
+        is_flat = variance == np.inf
+        mean, variance = np.where(is_flat, 0.0, mean), np.where(is_flat, 0.0, variance)
+        found = student.projected(mean, variance, concentration, rate, self.precision.weights)
+        if np.isnan(found.log_mass).any():
+            raise QueryError(
+                f"The factor {self.plate.factor.name!r} conflicts with the prior of its precision, or its numbers are "
+                "too far apart in size. Widen that prior, or rescale the data."
+            )
         return found
-
-
-def _student_moments(
-    mean: Floats, variance: Floats, shape: Floats, rate: Floats, multiple: Floats
-) -> tuple[Floats, ...]:
-    centre, width = (shape + 0.5) / rate, 1 / np.sqrt(shape + 0.5)
-
-    def log_tilted(standard: Floats, rows: Ints) -> Floats:
-        at = rows[:, np.newaxis]
-        logs = width[at] * standard
-        growth = np.expm1(np.minimum(logs, 200))
-        noise = np.exp(np.minimum(-logs, 600)) / (multiple * centre)[at]
-        return shape[at] * logs - (shape + 0.5)[at] * growth + log_density(mean[at], variance[at] + noise)
-
-    # An outlier has a second peak, where the noise alone explains it.
-    outlier = -np.log1p(multiple * mean**2 / (2 * rate)) / width
-    nodes = quadrature.integrate(log_tilted, np.where(outlier < -9, outlier, 0.0)[:, np.newaxis])
-    at = nodes.rows[:, np.newaxis]
-    gammas = centre[at] * np.exp(np.minimum(width[at] * nodes.points, 200))
-    kept = 1 / (1 + (multiple * variance)[at] * gammas)
-    pull, pull_variance = nodes.moments(multiple[at] * gammas * kept)
-    narrowing = nodes.expect(kept) + variance * mean**2 * pull_variance
-    precision = (pull - mean**2 * pull_variance) / narrowing
-    scale = shape * np.log(centre) - (shape + 0.5) + np.log(width) - gamma_log_normaliser(shape, rate)
-    return nodes.log_mass + scale, precision, mean * (precision - pull / narrowing), *nodes.moments(gammas)
-
-
-def _pieces(count: int) -> Iterator[slice]:
-    return (slice(start, start + quadrature.ROWS_AT_ONCE) for start in range(0, count, quadrature.ROWS_AT_ONCE))
