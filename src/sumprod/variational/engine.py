@@ -2,18 +2,17 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn
 
 from sumprod.errors import ConvergenceWarning, EvidenceError, ImpossibleEvidenceError, QueryError
 from sumprod.model import options
 from sumprod.model.results import Number, Report
 from sumprod.runtime import progress
-from sumprod.variational import table
-from sumprod.variational.expressions import Variable
-from sumprod.variational.model import Factor, Model
-from sumprod.variational.plates import Plate, Rows, by_coordinate, plates_of
+from sumprod.variational.model import Model
+from sumprod.variational.plates import plates_of, summed_out
 from sumprod.variational.posteriors import Posteriors
+from sumprod.variational.pruning import pruned
 
 
 class Step(NamedTuple):
@@ -56,8 +55,9 @@ class ModelEngine:
 
     def __init__(self, model: Model, max_iterations: int, tolerance: float) -> None:
         self._max_iterations, self._tolerance = options.limits(max_iterations, tolerance)
-        self._forecasts = _without_data_below(model.factors)
-        self._variables, self._plates = plates_of(model.factors, set(self._forecasts))
+        summed = summed_out(model.factors)
+        factors, self._splits = pruned(model.factors, summed)
+        self._variables, self._plates = plates_of(factors, summed)
         self._answer: Posteriors | None = None
 
     def marginals(self, evidence: None = None, targets: Any = None) -> Posteriors:
@@ -86,7 +86,8 @@ class ModelEngine:
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __repr__(self) -> str:
-        variables, factors = (len(each) + len(self._forecasts) for each in (self._variables, self._plates))
+        forecasts = sum(split.kept is None for split in self._splits)
+        variables, factors = len(self._variables) + forecasts, len(self._plates) + forecasts
         return f"<{self.method} engine: {variables} unknown variables, {factors} factors>"
 
     def _watched(self) -> Run:
@@ -101,12 +102,12 @@ class ModelEngine:
         return self._completed(run.posteriors(report))
 
     def _completed(self, found: Posteriors) -> Posteriors:
-        """Add the variables that the run left out. Only their moments can be exact."""
-        if not self._forecasts:
+        """Add the elements that the run left out. Only their moments can be exact."""
+        if not self._splits:
             return found
         from sumprod.variational.forecasts import with_forecasts
 
-        beliefs = with_forecasts(found.beliefs(), self._forecasts)
+        beliefs = with_forecasts(found.beliefs(), self._splits)
         return Posteriors(beliefs, float(found.log_z), found.report._replace(exact=False))
 
     def _reports(self, run: Run) -> Iterator[Report]:
@@ -130,29 +131,6 @@ class ModelEngine:
 
 class _Unanswerable(QueryError, AttributeError):
     pass
-
-
-def _without_data_below(factors: Sequence[Factor]) -> list[Factor]:
-    """The declarations that have unknown parents, and that no observation and no other factor depends on."""
-    needed: set[Variable] = set()
-    found = []
-    for factor in reversed(factors):
-        variable, unknowns = factor.variable, Plate(factor, Rows(())).unknowns()
-        is_unread = variable and variable.observed is None and variable not in needed
-        if is_unread and len(unknowns) > 1 and factor.step is None and _is_proper_and_has_rule(factor):
-            found.append(factor)
-        else:
-            needed.update(unknowns)
-    return found[::-1]
-
-
-def _is_proper_and_has_rule(factor: Factor) -> bool:
-    precision = factor.parts.get("precision")
-    if precision is not None and not precision.event:
-        if not precision.terms and not precision.offset.all():
-            return False
-        factor = by_coordinate(factor) if factor.kind == "vector_gaussian" else factor
-    return table.find("vmp", factor) is not None
 
 
 def _refuse_evidence(evidence: object) -> None:

@@ -1,5 +1,6 @@
 """`Model`: named random variables, plates of them, and factors over them."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -39,6 +40,16 @@ class Factor:
     function: Callable[..., Any] | None = None
     step: Floats | None = None
     data: tuple[str, ...] = field(default=())  # The parts that go to a user's function.
+
+    @functools.cached_property
+    def unknowns(self) -> list[Variable]:
+        found = [variable for part in self.parts.values() for variable in part.variables()]
+        return list(dict.fromkeys([*found, self.selector.variable] if self.selector else found))
+
+    @property
+    def is_by_coordinate(self) -> bool:
+        """Whether this declares vectors by a spread for each coordinate. That and the selector have an axis more."""
+        return self.kind == "vector_gaussian" and not self.parts["precision"].event
 
 
 class Model(Displayed):
@@ -284,8 +295,7 @@ class Model(Displayed):
     def _add(self, factor: Factor) -> None:
         if factor.name in self._factors:
             raise ModelError(f"The model already has a variable or a factor named {factor.name!r}.")
-        used = [variable for part in factor.parts.values() for variable in part.variables()]
-        for variable in used + ([factor.selector.variable] if factor.selector else []):
+        for variable in factor.unknowns:
             owner = self._factors.get(variable.name, factor)
             if variable is not owner.variable:
                 raise ModelError(f"{factor.name!r} uses {variable.name!r}, which belongs to another model.")

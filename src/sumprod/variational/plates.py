@@ -89,50 +89,58 @@ class Plate(NamedTuple):
     def data(self) -> dict[str, Floats]:
         return {role: self.known(role) for role in self.factor.data}
 
-    def unknowns(self) -> list[Variable]:
-        found = [variable for part in self.factor.parts.values() for variable in part.variables()]
-        return list(dict.fromkeys(found + ([self.factor.selector.variable] if self.factor.selector else [])))
 
-
-def plates_of(factors: Sequence[Factor], left_out: Set[Factor]) -> tuple[list[Variable], list[Plate]]:
-    """The variables that need a belief, and the rows of each factor.
-
-    A blank that no other factor reads sums to one, so its row is left out. Any other blank is an unknown.
-    """
-    read = {
+def summed_out(factors: Sequence[Factor]) -> set[Variable]:
+    """The observed variables whose blanks are whole elements that no other factor reads. Those blanks sum to one."""
+    read = {variable for factor in factors for variable in factor.unknowns if variable is not factor.variable}
+    unread = (factor.variable for factor in factors if factor.variable not in read and factor.parts["value"].terms)
+    return {
         variable
-        for factor in factors
-        for variable in Plate(factor, Rows(())).unknowns()
-        if variable is not factor.variable
+        for variable in unread
+        if variable and variable.observed is not None and (blanks(variable) == blanks(variable)[..., :1]).all()
     }
+
+
+def plates_of(factors: Sequence[Factor], summed: Set[Variable]) -> tuple[list[Variable], list[Plate]]:
+    """The variables that need a belief, and the rows of each factor. Blanks that are `summed` out have no row."""
     variables, plates = [], []
-    for factor in (each for each in factors if each not in left_out):
-        variable, kept = factor.variable, _informative(factor)
+    for factor in factors:
+        variable, kept = factor.variable, informative(factor)
         if variable is not None and factor.parts["value"].terms:
-            blank = None if variable.observed is None else np.isnan(variable.observed)
-            absent = None if blank is None else blank.all(axis=tuple(range(len(variable.shape), blank.ndim)))
-            if absent is not None and variable not in read and (absent == _any_blank(variable)).all():
-                value = constant(np.nan_to_num(variable.observed, nan=1.0), variable.event)  # type: ignore[arg-type]
-                factor, kept = replace(factor, parts={**factor.parts, "value": value}), kept & ~absent
-            elif blank is not None and variable.family not in GAUSSIANS + SELECTORS:
+            if variable.observed is not None and variable in summed:
+                value = constant(np.nan_to_num(variable.observed, nan=1.0), variable.event)
+                factor = replace(factor, parts={**factor.parts, "value": value})
+                kept = kept & ~blanks(variable)[..., 0]
+            elif variable.observed is not None and variable.family not in GAUSSIANS + SELECTORS:
                 raise ModelError(f"{variable.name!r} has blanks and other factors read it, which no {factor.kind} may.")
             else:
                 variables.append(variable)
-        if factor.kind == "vector_gaussian" and not factor.parts["precision"].event:
+        if factor.is_by_coordinate:
             factor = by_coordinate(factor)
-            kept = kept[..., np.newaxis] & _informative(factor)
-        plates.append(
-            Plate(factor, Rows(factor.shape, factor.selector.variable.states if factor.selector else 1, kept))
-        )
+            kept = kept[..., np.newaxis] & informative(factor)
+        plates.append(plate_of(factor, kept))
     return variables, plates
 
 
-def _any_blank(variable: Variable) -> Any:
+def plate_of(factor: Factor, kept: Flags | None = None) -> Plate:
+    return Plate(factor, Rows(factor.shape, factor.selector.variable.states if factor.selector else 1, kept))
+
+
+def blanks(variable: Variable) -> Flags:
+    """Which numbers of an observed variable are blank. The last axis runs over each element's numbers."""
     assert variable.observed is not None
-    return np.isnan(variable.observed).any(axis=tuple(range(len(variable.shape), variable.observed.ndim)))
+    return np.isnan(variable.observed).reshape(*variable.shape, math.prod(variable.event))
 
 
-def _informative(factor: Factor) -> Flags:
+def known_values(variable: Variable) -> tuple[Floats, Flags | None]:
+    """A variable's observed values, with zero for each unknown, and which are observed."""
+    if variable.observed is None:
+        return np.zeros((variable.size, *variable.event)), None
+    values = variable.observed.reshape(variable.size, *variable.event)
+    return np.nan_to_num(values), ~np.isnan(values)
+
+
+def informative(factor: Factor) -> Flags:
     """The elements that are not flat priors, open intervals or blank data."""
     parts, kept = factor.parts, np.array(True)
     if factor.kind == "gaussian" and not parts["precision"].terms:
@@ -156,7 +164,7 @@ def by_coordinate(factor: Factor) -> Factor:
 
 
 def _merged(variable: Variable, parts: list[tuple[Ints, Ints, Floats]]) -> Entries:
-    rows, ids, weights = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    _, rows, ids, weights = _without_zeros(Entries(variable, *map(np.concatenate, zip(*parts, strict=True))))
     keys = rows * (int(ids.max(initial=0)) + 1) + ids
     order = np.argsort(keys, kind="stable")
     is_first = np.diff(keys[order], prepend=-1) != 0

@@ -7,6 +7,7 @@ from sumprod.variational import table, vmp  # noqa: F401  (vmp enters the conjug
 from sumprod.variational.engine import ModelEngine
 from sumprod.variational.ep.layout import lay_out
 from sumprod.variational.ep.run import Propagation
+from sumprod.variational.flatness import check_proper
 from sumprod.variational.model import Model
 from sumprod.variational.plates import Plate
 from sumprod.variational.posteriors import Posteriors
@@ -43,6 +44,9 @@ class ExpectationEngine(ModelEngine):
                 raise table.missing(
                     "ep", plate.factor, ", with no choice, and any rule of 'vmp' that meets one unknown"
                 )
+        # Scalars need no check, since flat messages leave their beliefs flat.
+        if any(variable.family == "vector_gaussian" for variable in self._variables):
+            check_proper(self._variables, self._plates)
         self._layout = lay_out(self._variables, [plate for _, plate in self._sites])
 
     def filter(self) -> Posteriors:
@@ -70,7 +74,7 @@ class ExpectationEngine(ModelEngine):
 
 def _exact_rule(plate: Plate) -> table.Rule | None:
     """The variational rule, where each row has one unknown and that is not a node of the sweep."""
-    unknowns = plate.unknowns()
+    unknowns = plate.factor.unknowns
     if len(unknowns) > 1 or any(variable.family == "gaussian" for variable in unknowns):
         return None
     found = table.find("vmp", plate.factor)

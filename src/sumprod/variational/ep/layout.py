@@ -13,9 +13,8 @@ from sumprod.algebra.arrays import Floats, Ints, starts_of
 from sumprod.errors import QueryError
 from sumprod.variational.ep.sweep import Sites
 from sumprod.variational.expressions import Variable
-from sumprod.variational.plates import Plate, check_independent, residual
+from sumprod.variational.plates import Plate, check_independent, known_values, residual
 from sumprod.variational.sums import Projection
-from sumprod.variational.vmp.beliefs import known_values
 
 
 class Layout(NamedTuple):

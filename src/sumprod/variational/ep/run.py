@@ -17,8 +17,9 @@ from sumprod.variational.ep.outer import Outer
 from sumprod.variational.ep.rules import ArrayRule, IntervalRule, LinearRule, SiteRule
 from sumprod.variational.ep.sweep import FLAT, ROUNDING, State, collect, sweep
 from sumprod.variational.expressions import Variable
+from sumprod.variational.plates import known_values
 from sumprod.variational.posteriors import Posteriors
-from sumprod.variational.vmp.beliefs import improper, known_values
+from sumprod.variational.vmp.beliefs import improper
 from sumprod.variational.vmp.rules import Messenger
 
 _GROUPS_A_CALL = 1 << 17

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from sumprod.algebra.arrays import Flags, Floats
+from sumprod.algebra.arrays import Floats
 from sumprod.algebra.families.discrete import Categorical, Poisson
 from sumprod.algebra.families.gaussian import Gaussian, VectorGaussian
 from sumprod.algebra.families.positive import Dirichlet, Gamma, Wishart
 from sumprod.errors import ImpossibleEvidenceError, QueryError
 from sumprod.variational.expressions import SELECTORS, Variable
+from sumprod.variational.plates import known_values
 from sumprod.variational.sums import Message
 
 _FAMILIES = {"gamma": Gamma, "wishart": Wishart, "beta": Dirichlet, "dirichlet": Dirichlet, "poisson": Poisson}
@@ -27,14 +28,6 @@ def total(messages: Iterable[Message]) -> Message:
             largest += part
         sums.append(largest)
     return tuple(sums)
-
-
-def known_values(variable: Variable) -> tuple[Floats, Flags | None]:
-    """A variable's observed values, with zero for each unknown, and which are observed."""
-    if variable.observed is None:
-        return np.zeros((variable.size, *variable.event)), None
-    values = variable.observed.reshape(variable.size, *variable.event)
-    return np.nan_to_num(values), ~np.isnan(values)
 
 
 def standard_gaussian(variable: Variable) -> Gaussian:
@@ -61,8 +54,12 @@ def belief_of(variable: Variable, message: Message, current: Any) -> Any:
         raise improper(variable) from None
 
 
-def improper(variable: Variable) -> QueryError:
-    return QueryError(
+class ImproperError(QueryError):
+    """A belief whose precision is singular, at least to rounding."""
+
+
+def improper(variable: Variable) -> ImproperError:
+    return ImproperError(
         f"The posterior of {variable.name!r} is not a distribution: nothing bounds some of its elements, or its "
         "numbers are too far apart in size. Give it a prior with a smaller sd, or rescale the data."
     )

@@ -10,6 +10,7 @@ from sumprod.errors import QueryError, UnknownNameError, listing
 from sumprod.model import options
 from sumprod.variational import table
 from sumprod.variational.engine import ModelEngine, Run
+from sumprod.variational.flatness import check_proper
 from sumprod.variational.model import Model
 from sumprod.variational.posteriors import Posteriors
 from sumprod.variational.vmp.ascent import Ascent
@@ -46,17 +47,20 @@ class VariationalEngine(ModelEngine):
         self._streams = options.generator(seed).spawn(options.count("restarts", restarts, 1))
         self._rules = []
         for plate in self._plates:
-            found = table.find("vmp", plate.factor)
-            if found is None:
+            rule = table.find("vmp", plate.factor)
+            if rule is None:
                 raise table.missing("vmp", plate.factor)
-            self._rules.append(found)
+            self._rules.append(rule)
+        check_proper(self._variables, self._plates)
         if start is not None and not isinstance(start, Mapping):
             raise QueryError(f"start is {start!r}. It must map the names of variables to values.")
         named, self._start = {variable.name: variable for variable in self._variables}, {}
         for name, values in (start or {}).items():
             if name not in named:
                 raise UnknownNameError(f"start names {name!r}. The unknown variables are {listing(list(named))}.")
-            self._start[named[name]] = given_start(named[name], values)
+            split = next((each for each in self._splits if each.kept is named[name]), None)
+            found = given_start(split.variable if split else named[name], values)
+            self._start[named[name]] = found[split.is_kept] if split else found
 
     def _run(self, stream: np.random.Generator) -> Ascent:
         rules = [rule.at(plate) for rule, plate in zip(self._rules, self._plates, strict=True)]

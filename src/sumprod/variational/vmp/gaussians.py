@@ -13,6 +13,7 @@ from sumprod.variational.expressions import Variable
 from sumprod.variational.plates import Plate, Rows, residual
 from sumprod.variational.sums import Beliefs, Message, Sum
 from sumprod.variational.table import three_arrays
+from sumprod.variational.vmp.beliefs import improper
 from sumprod.variational.vmp.rules import Argument, Messenger
 
 
@@ -158,7 +159,10 @@ class ComponentsRule(Messenger):
         means, covs = self._means(beliefs)
         precisions, peaks = self._densities(beliefs, covs)
         if variable is self.selector:
-            return [(self.to_selector(components.scores(self.points, means, precisions, peaks)),)]
+            try:
+                return [(self.to_selector(components.scores(self.points, means, precisions, peaks)),)]
+            except np.linalg.LinAlgError:
+                raise improper(self.precision.variable or variable) from None
         found = self._scatter(beliefs, means)
         if variable is self.precision.variable:
             rates = _scaled(self.precision.weights, found.second + _scaled(found.counts, covs))

@@ -63,7 +63,7 @@ class Messenger:
     multiplied: Set[Variable] = frozenset()
 
     def __init__(self, plate: Plate) -> None:
-        self.plate, self.unknowns = plate, plate.unknowns()
+        self.plate, self.unknowns = plate, plate.factor.unknowns
         self.selector = plate.factor.selector and plate.factor.selector.variable
         if plate.factor.selector:
             self.chosen_by = plate.rows.each(plate.factor.selector.ids)

@@ -12,8 +12,8 @@ from sumprod.algebra.families.gaussian import Gaussian
 from sumprod.errors import QueryError
 from sumprod.variational import arguments
 from sumprod.variational.expressions import SELECTORS, Variable, numbers
+from sumprod.variational.plates import known_values
 from sumprod.variational.sums import Beliefs
-from sumprod.variational.vmp.beliefs import known_values
 from sumprod.variational.vmp.rules import Messenger
 
 _MOST_SEEDING_POINTS = 5000
@@ -67,10 +67,12 @@ def _features(selector: Variable, rule: Messenger) -> Floats | None:
     if factor.variable is None or factor.variable.observed is None or factor.variable.states or not factor.selector:
         return None
     owners = np.broadcast_to(factor.selector.ids[..., 0], factor.shape).ravel()
+    # An element that was pruned has no number.
+    places = np.flatnonzero(owners >= 0)
+    places, owners = places[np.argsort(owners[places], kind="stable")], owners[places]
     if not len(owners) or len(owners) % selector.size or (np.bincount(owners) != len(owners) // selector.size).any():
         return None
-    values = factor.variable.observed.reshape(len(owners), -1)[np.argsort(owners, kind="stable")]
-    values = values.reshape(selector.size, -1)
+    values = factor.variable.observed.reshape(math.prod(factor.shape), -1)[places].reshape(selector.size, -1)
     seen = np.maximum((~np.isnan(values)).sum(axis=0), 1)
     centred = np.nan_to_num(values - np.nansum(values, axis=0) / seen)
     return centred / np.maximum(np.sqrt((centred**2).sum(axis=0) / seen), 1e-300)
