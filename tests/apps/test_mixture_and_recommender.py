@@ -152,3 +152,18 @@ def test_columns_of_ratings_are_found_by_name():
 def test_numbers_whose_squares_do_not_fit_are_refused(scale):
     with pytest.raises(sp.EvidenceError, match="Rescale"):
         sp.learn.fit(sp.GaussianMixture(2), blobs() * scale)
+
+
+@pytest.mark.filterwarnings("ignore::sumprod.ConvergenceWarning")
+@pytest.mark.parametrize("spread", [1e-100, 1e-9, 1e-7, 1e-6, 1e-3, 1e100])
+def test_an_extreme_spread_fits_or_is_named(spread):
+    wide = np.random.default_rng(0).normal(size=(12, 6))
+    for points in (wide, wide[:, :1] * [1, 2], wide[:, :1] * 1e100, wide[:, :2] * 1e-100):
+        try:
+            fitted = sp.learn.fit(sp.GaussianMixture(5, spread=spread), points, max_iterations=20)
+        except sp.QueryError as error:
+            problem = str(error)
+        else:
+            problem = None
+            assert np.isfinite(fitted.log_density(points)).all()
+        assert problem is None or (f"spread={spread:g}" in problem and not 1e-6 <= spread <= 1)

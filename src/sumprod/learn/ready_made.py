@@ -16,6 +16,7 @@ from sumprod.model.fitting import FitReport
 from sumprod.variational.model import Model
 from sumprod.variational.posteriors import Posteriors
 from sumprod.variational.vmp import VariationalEngine
+from sumprod.variational.vmp.beliefs import ImproperError
 
 _METHOD = "variational message passing"
 _TOLERANCES = {GaussianMixture: 1e-8, Recommender: 1e-6}
@@ -52,7 +53,11 @@ def fit(
         _refuse_more(items, ratings)
         points = read_points(data)
         scaled = (points.values - points.centre) / points.scale
-        best = max((climb(each.to_model(scaled)) for each in model.candidates(scaled)), key=lambda run: run.history[-1])
+        try:
+            runs = [climb(each.to_model(scaled)) for each in model.candidates(scaled)]
+        except ImproperError:
+            raise model.collapse() from None
+        best = max(runs, key=lambda run: run.history[-1])
         fitted = model.with_posterior(best.point, points)
         logs, (count, dimension) = fitted.log_density(points.values), points.values.shape
         in_use = max(int((fitted.weights * count > 1).sum()), 1)
