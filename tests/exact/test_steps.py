@@ -58,14 +58,32 @@ def test_the_last_step_is_exact_on_forests_and_loops():
 
 
 def test_the_work_on_a_star_is_not_quadratic(monkeypatch):
-    from sumprod.exact import steps
+    from sumprod.exact import by_hand
 
     graph, leaves, products = sp.FactorGraph(), 256, []
     graph.add_variables("x", leaves + 1, 2)
     tables = np.random.default_rng(0).random((leaves, 2, 2))
     graph.add_factors([[0, leaf + 1] for leaf in range(leaves)], table=tables)
-    engine, aligned = sp.infer(graph), steps.aligned
-    monkeypatch.setattr(steps, "aligned", lambda *args: products.append(1) or aligned(*args))
+    engine, aligned = sp.infer(graph), by_hand.aligned
+    monkeypatch.setattr(by_hand, "aligned", lambda *args: products.append(1) or aligned(*args))
     *_, last = engine.steps()
     assert len(products) < 30 * leaves
     assert_allclose(last.beliefs.to_numpy(), engine.marginals().to_numpy(), atol=1e-12)
+
+
+def test_beliefs_cost_a_fixed_amount_a_step_and_do_not_depend_on_the_order_of_reading(monkeypatch):
+    from sumprod.exact import by_hand
+
+    graph, products = sp.FactorGraph(), []
+    x = graph.add_variables("x", 60, 3)
+    graph.add_factors(sp.grid_edges(x), table=np.random.default_rng(0).random((59, 3, 3)))
+    engine, aligned = sp.infer(graph), by_hand.aligned
+    monkeypatch.setattr(by_hand, "aligned", lambda *args: products.append(1) or aligned(*args))
+    steps = list(engine.steps())
+    in_turn = [(step.beliefs.to_numpy(), step.free_energy) for step in steps]
+    assert len(products) < 20 * len(steps)
+    for place in (100, 3, 200, 199):
+        alone = list(engine.steps())[place]
+        for step in (steps[place], alone):
+            assert_allclose(step.beliefs.to_numpy(), in_turn[place][0])
+            assert np.isclose(step.free_energy, in_turn[place][1])
