@@ -96,3 +96,28 @@ def test_malformed_arguments_raise_the_packages_own_errors(engine):
         engine.with_log_tables([1])
     with pytest.raises(sp.QueryError, match=r"engine\.joint"):
         engine.marginals().factor(["<rain>", "value"])
+
+
+@pytest.mark.parametrize("backend", ["pandas", "polars", "pyarrow"])
+@pytest.mark.parametrize("count", [2, 700])
+def test_long_and_short_frames_hold_the_same_texts_and_blanks(backend, count):
+    import narwhals
+
+    graph = sp.FactorGraph()
+    graph.add_variable("first", ["None", "é"]), graph.add_variables("x", (1, 2), ["lo", "hi"])
+    graph.add_variable("between", 3), graph.add_variables("", 1, np.array([2]))
+    graph.add_factor(["first"], table=[1, 0])
+    names = ["first", "x[0,0]", "x[0,1]", "between", "0"]
+    assert list(graph.variables) == [graph.variables[place] for place in range(5)] == names
+    engine, cases = sp.infer(graph), [{"x[0,1]": "hi", "between": 2}, {"first": "é", "0": None}] * count
+
+    def rows(result):
+        frame = result.to_frame(backend)
+        assert backend != "pandas" or frame.index.tolist() == list(range(len(frame)))
+        return [tuple(row.values()) for row in narwhals.from_native(frame).to_arrow().to_pylist()]
+
+    assert rows(engine.map(cases, on_error="mark")) == [("None", "lo", "hi", "2", "0"), (None,) * 5] * count
+    posterior = engine.marginals(cases[::2], ["between", "x[0,1]"])
+    expected = [("x[0,1]", "lo", 0), ("x[0,1]", "hi", 1), ("between", "0", 0), ("between", "1", 0), ("between", "2", 1)]
+    assert rows(posterior) == [(case, *row) for case in range(count) for row in expected]
+    assert rows(posterior["x[0,1]"]) == [(case, *row[1:]) for case in range(count) for row in expected[:2]]

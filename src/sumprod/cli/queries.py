@@ -58,7 +58,8 @@ def marginals(
         variables = asked.model.variables
         chosen = [variables[variables.find(target)] for target in targets or []]
         posterior = asked.engine.marginals(asked.evidence, chosen or None, on_error=on_error)
-    states = {name: asked.model.states(name) for name in posterior}
+    own_states = variables.states_at(posterior._layout.ids())
+    states = {name: own.names for name, own in zip(posterior, own_states, strict=True)}
 
     def answer(case: int) -> Answer:
         report, numbers = (

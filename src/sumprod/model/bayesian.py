@@ -134,7 +134,7 @@ class BayesianNetwork(Graph):
     @property
     def edges(self) -> list[tuple[str, str]]:
         """Each edge by name: parent, child."""
-        return [(self.variables[parent], self.variables[child]) for parent, child in self.edge_ids().tolist()]
+        return self._named_pairs(self.edge_ids())
 
     def factor(self, factor: Factor | Variable) -> FactorGroup | GroupMember:
         if isinstance(factor, FactorGroup | GroupMember | RaggedGroup) or factor in self._group_names:

@@ -4,13 +4,18 @@ import html
 import importlib.util
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from unicodedata import category, east_asian_width
 
+import numpy as np
+
+from sumprod.algebra.arrays import Ints
 from sumprod.errors import MissingPackageError, QueryError
 
 _MOST_ROWS = 60
 _BACKENDS = ("pandas", "polars", "pyarrow")
+# With fewer rows, a list of texts is quicker than a library's own gather.
+_LEAST_GATHERED = 1000
 
 
 class Displayed:
@@ -71,6 +76,16 @@ def free_name(name: str, taken: Iterable[str]) -> str:
     return name
 
 
+class Picked(NamedTuple):
+    """A column of text, as a position among `names` for each row. The position -1 is None."""
+
+    names: Sequence[str]
+    positions: Ints
+
+    def to_numpy(self) -> Any:
+        return np.array([*self.names, None], object)[self.positions]
+
+
 def data_frame(columns: Mapping[str, Any], backend: str | None) -> Any:
     """Make a frame with the named library, or with the first that is installed."""
     if backend is not None and backend not in _BACKENDS:
@@ -80,4 +95,12 @@ def data_frame(columns: Mapping[str, Any], backend: str | None) -> Any:
         raise MissingPackageError(f"A data frame needs a library for it. Run: pip install {backend or 'pandas'}")
     import narwhals
 
-    return narwhals.from_dict(dict(columns), backend=installed).to_native()
+    def column(values: Any) -> Any:
+        if not isinstance(values, Picked):
+            return values
+        if len(values.positions) < _LEAST_GATHERED:
+            return values.to_numpy().tolist()
+        names = narwhals.new_series("", [*values.names, None], backend=installed)
+        return narwhals.maybe_reset_index(names[values.positions % len(names)])
+
+    return narwhals.from_dict({name: column(each) for name, each in columns.items()}, backend=installed).to_native()

@@ -132,7 +132,7 @@ def encode(evidence: EvidenceLike, variables: Variables, unobserved: Ints, reser
             # Exact names are the common case, and a small query takes only microseconds.
             for name, label in evidence.items():
                 variable, states = named[name]
-                row[0, variable] = states.positions[label]
+                row[0, variable] = UNOBSERVED if label is None else states.positions[label]
             return Findings(observed, _NO_VARIABLES, _NO_WEIGHTS, False)
         except (KeyError, TypeError):
             pass

@@ -187,6 +187,10 @@ class Graph:
         (starts, ends), source = self.remembered(links), self.variables.find(variable)
         return [self.variables[end] for end in ends[starts[source] : starts[source + 1]].tolist()]
 
+    def _named_pairs(self, pairs: Ints) -> list[tuple[str, str]]:
+        names = self.variables.names_at(pairs.ravel())
+        return list(zip(names[::2], names[1::2], strict=True))
+
     def _copy_into(self, twin: AnyGraph) -> AnyGraph:
         twin.name, twin.variables = self.name, self.variables.copy()
         twin._groups, twin._group_names = self._groups.copy(), self._group_names.copy()
@@ -401,7 +405,7 @@ class MarkovNetwork(FactorGraph):
     @property
     def edges(self) -> list[tuple[str, str]]:
         """Each edge once, by name."""
-        return [(self.variables[one], self.variables[other]) for one, other in self.edge_ids().tolist()]
+        return self._named_pairs(self.edge_ids())
 
     def neighbours(self, variable: Variable) -> list[str]:
         """The variables that share an edge with this one."""

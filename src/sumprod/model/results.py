@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from sumprod.algebra.arrays import Floats, Ints, frozen, starts_of
 from sumprod.errors import QueryError, UnknownNameError, listing
-from sumprod.model.display import Displayed, data_frame
+from sumprod.model.display import Displayed, Picked, data_frame
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import Factor, FactorGroup
+from sumprod.model.states import States
 from sumprod.model.table import Table
 from sumprod.model.variables import Selection, Variables
 
@@ -137,7 +138,7 @@ class _ByVariable(Displayed, Mapping[Any, Any]):
 
     def __iter__(self) -> Iterator[str]:
         variables, targets = self._layout.model.variables, self._layout.targets
-        return iter(variables) if targets is None else (variables[target] for target in targets.tolist())
+        return iter(variables if targets is None else variables.names_at(targets))
 
     def __len__(self) -> int:
         return len(self._layout.starts) - 1
@@ -151,20 +152,17 @@ class _ByVariable(Displayed, Mapping[Any, Any]):
 
     def to_dict(self) -> dict[str, dict[str, Any]]:
         """`{variable: {state: number}}`, with a list of numbers in a batch."""
-        variables, numbers = self._layout.model.variables, iter(self.to_numpy().T.tolist())
-        return {
-            variables[variable]: dict(zip(variables.states_of(variable).names, numbers, strict=False))
-            for variable in self._layout.ids().tolist()
-        }
+        states, numbers = self._layout.model.variables.states_at(self._layout.ids()), iter(self.to_numpy().T.tolist())
+        return {name: dict(zip(own.names, numbers, strict=False)) for name, own in zip(self, states, strict=True)}
 
     def to_frame(self, backend: str | None = None) -> Any:
         """A data frame with a row for each variable and state, and each case of a batch."""
         variables, ids = self._layout.model.variables, self._layout.ids()
         cases, width = self._values.shape
-        states = [name for variable in ids.tolist() for name in variables.states_of(variable).names]
+        states = [name for own in variables.states_at(ids) for name in own.names]
         columns: dict[str, Any] = {"case": np.repeat(np.arange(cases), width)} if self._batched else {}
-        columns["variable"] = np.tile(np.repeat(np.array(list(self), str), variables.counts[ids]), cases)
-        columns["state"] = np.tile(np.array(states, str), cases)
+        columns["variable"] = Picked(list(self), np.tile(np.arange(len(ids)).repeat(variables.counts[ids]), cases))
+        columns["state"] = Picked(states, np.tile(np.arange(width), cases))
         return data_frame(columns | {self._column: self._values.ravel()}, backend)
 
     def _heading(self) -> str:
@@ -303,7 +301,10 @@ class Assignment(Displayed, Mapping[Any, Any]):
         positions, states = self._positions[..., self._column(variable)], self._variables.states_of(variable)
         if not self._axes:
             return states.name(int(positions)) if positions >= 0 else None
-        return np.array([*states.names, None], object)[positions]
+        return Picked(states.names, positions).to_numpy()
+
+    def _states(self) -> list[States]:
+        return self._variables.states_at(np.array(self._ids(), np.int64))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._variables) if self._columns is None else (self._variables[each] for each in self._columns)
@@ -322,15 +323,16 @@ class Assignment(Displayed, Mapping[Any, Any]):
 
     def to_dict(self) -> dict[str, Any]:
         """`{variable: state}`, with lists of states for samples or a batch."""
-        names = map(self._names, self._ids())
-        return dict(zip(self, (each.tolist() for each in names) if self._axes else names, strict=True))
+        if self._axes:
+            return {name: self._names(variable).tolist() for variable, name in zip(self._ids(), self, strict=True)}
+        chosen = zip(self, self._states(), self._positions.tolist(), strict=True)
+        return {name: states.name(position) if position >= 0 else None for name, states, position in chosen}
 
     def to_frame(self, backend: str | None = None) -> Any:
         """A data frame of state names: a column a variable, and a row a sample or case (cases change slowest)."""
-        columns = {
-            name: np.ravel(self._names(variable)).tolist() for variable, name in zip(self._ids(), self, strict=True)
-        }
-        return data_frame(columns, backend)
+        positions = self._positions.reshape(math.prod(self._positions.shape[:-1]), len(self)).T
+        columns = zip(self, self._states(), positions, strict=True)
+        return data_frame({name: Picked(states.names, own) for name, states, own in columns}, backend)
 
     def _grid(self) -> tuple[str, Sequence[str], Iterable[Sequence[object]]]:
         if not self._axes:

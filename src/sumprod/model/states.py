@@ -97,7 +97,7 @@ class CountedStates(States):
 
     @property
     def names(self) -> Sequence[str]:
-        return tuple(map(str, range(self.count)))
+        return self._names if len(self._names) == self.count else tuple(map(str, range(self.count)))
 
     def name(self, position: int) -> str:
         return str(position)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from sumprod.algebra.arrays import Floats, frozen
 from sumprod.errors import ModelError, QueryError, UnknownNameError, listing
 from sumprod.factors.tables import real_array
-from sumprod.model.display import Displayed, data_frame, free_name
+from sumprod.model.display import Displayed, Picked, data_frame, free_name
 from sumprod.model.states import States, StatesLike, as_states
 
 
@@ -176,9 +176,8 @@ class Table(Displayed):
         """A data frame with a column for each variable, then `value`. `backend` is pandas, polars or pyarrow."""
         names = self._column_names()
         places = np.indices(self._values.shape).reshape(self._values.ndim, self._values.size)
-        labels = [np.arange(len(self._values))] if self.batched else []
-        labels += [np.array(axis.names) for axis in self._axes.values()]
-        columns = [each[place] for each, place in zip(labels, places, strict=True)]
+        labels = zip(self._axes.values(), places[self.batched :], strict=True)
+        columns = [*places[: self.batched], *(Picked(axis.names, place) for axis, place in labels)]
         return data_frame(dict(zip(names, [*columns, self._values.ravel()], strict=True)), backend)
 
     def _column_names(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import itertools
 import math
 import numbers
 import operator
@@ -48,6 +49,12 @@ class Block(NamedTuple):
             indices.append(str(index))
         inside = ",".join(reversed(indices))
         return f"{self.name}[{inside}]" if self.name else inside
+
+    def member_names(self) -> Iterator[str]:
+        opening, closing = (f"{self.name}[", "]") if self.name else ("", "")
+        for outer in np.ndindex(self.shape[:-1]):
+            start = opening + "".join(f"{index}," for index in outer)
+            yield from (f"{start}{index}{closing}" for index in range(self.shape[-1]))
 
     def member(self, inside: str) -> int | None:
         indices = [index.strip() for index in inside.split(",")]
@@ -150,6 +157,23 @@ class Variables(Sequence[str]):
         if variable in self._names:
             return self.named[self._names[variable]][1]
         return self._block_of(variable).states or counted(self.count_of(variable))
+
+    def names_at(self, variables: Ints) -> list[str]:
+        """The names of many variables. All are made in turn, if that is quicker than finding each."""
+        names = list(self) if 8 * len(variables) > len(self) else self
+        return list(map(names.__getitem__, variables.tolist()))
+
+    def states_at(self, variables: Ints) -> list[States]:
+        """The states of many variables, found as their names are."""
+        if 8 * len(variables) <= len(self):
+            return list(map(self.states_of, variables.tolist()))
+        found: list[States] = list(map(counted, self.counts.tolist()))
+        for block in self._blocks_in_order:
+            if block.states is not None:
+                found[block.first : block.first + math.prod(block.shape)] = [block.states] * math.prod(block.shape)
+        for variable, states in self.named.values():
+            found[variable] = states
+        return list(map(found.__getitem__, variables.tolist()))
 
     def labelled_among(self, variables: Ints) -> Iterator[tuple[States, Ints]]:
         """Each set of states with names of its own, and the places in `variables` that have it."""
@@ -262,7 +286,15 @@ class Variables(Sequence[str]):
         return self._names.get(variable) or self._block_of(variable).member_name(variable)
 
     def __iter__(self) -> Iterator[str]:
-        return map(self.__getitem__, range(len(self))) if self.blocks else iter(self.named)
+        return itertools.chain.from_iterable(self._runs_of_names()) if self.blocks else iter(self.named)
+
+    def _runs_of_names(self) -> Iterator[Iterator[str]]:
+        named, done = iter(self.named), 0
+        for block in self._blocks_in_order:
+            yield itertools.islice(named, block.first - done)
+            yield block.member_names()
+            done = block.first + math.prod(block.shape)
+        yield named
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and (name in self.named or self._member(name) is not None)
