@@ -120,6 +120,30 @@ def test_an_impossible_sequence_names_its_step(question, bad):
         hmm.start().update(0).predict().update(1)
 
 
+@pytest.mark.parametrize(
+    ("emissions", "good", "bad"),
+    [
+        (Categorical([[0.2, 0.8], [0.6, 0.4]]), [1, np.int64(0), 1.0, "0", None], [2, -1, 0.5, "x"]),
+        (Gaussian([0, 2], sd=[1, 2]), [1, -0.5, np.float32(3), np.nan], [np.inf, [1, 2], "x"]),
+        (Gaussian(np.eye(2), sd=1), [[1, 2], np.array([np.nan, 1]), (0.5, None)], [[1, -np.inf], 1.0]),
+        (Gaussian(np.eye(2), cov=[[2, 1], [1, 2]]), [[1, 2], np.array([np.nan, 1]), (0.5, 3)], [[np.inf, 1], [1]]),
+        (Poisson([[0, 1], [3, 2]]), [[0, 2], [np.nan, 1], np.array([4, 0])], [[1, -1], [0.5, 1], [np.inf, 0]]),
+        (LogLikelihoods(), [[-1, -2], [0, -np.inf], [np.nan, np.nan]], [[0, np.inf], [0, np.nan], [0, 0, 0], 1.0]),
+    ],
+)
+def test_plain_readings_one_at_a_time(jit, emissions, good, bad):
+    hmm = sp.HMM([0.3, 0.7], STICKY, emissions)
+    now, whole = hmm.start(), hmm.forecast(good)
+    for reading in good:
+        now = now.update(reading).predict()
+    assert now.probabilities == pytest.approx(whole.probabilities[0], rel=1e-12)
+    assert now.log_likelihood == pytest.approx(whole.log_likelihood, rel=1e-12)
+    for reading in bad:
+        with pytest.raises(sp.EvidenceError, match=f"step {len(good)}") as caught:
+            now.update(reading)
+        assert not isinstance(caught.value, sp.ImpossibleEvidenceError)
+
+
 def test_simulation_and_forecast_moments_agree():
     for kind in ("scalar", "full", "poisson"):
         hmm = random_hmm(kind)

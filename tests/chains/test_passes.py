@@ -8,6 +8,7 @@ from scipy.special import logsumexp
 
 import sumprod as sp
 from sumprod.algebra.arrays import starts_of
+from sumprod.algebra.semirings import LOG_SUM_PRODUCT
 from sumprod.chains import passes, walks
 from sumprod.chains.potentials import Chains, Links, Scores
 from sumprod.runtime import jit_mode
@@ -136,6 +137,32 @@ def test_scores_far_apart_stay_in_plain_probabilities_if_every_move_is_allowed(m
     mild = random_chains(0, 3, [50])
     chains = mild._replace(scores=Scores(mild.scores.logs * 2000))
     assert np.allclose(passes.smoothed(chains).marginals, recursion(chains.links, chains.scores.logs)[2], atol=1e-12)
+
+
+@pytest.mark.parametrize("offsets", [(0, 1), (0, 1, 3), (-1, 0)])
+def test_a_banded_chain_in_logs(offsets):
+    chains = random_chains(2, 11, [300, 4], spread=150)
+    band = sum(np.eye(11, k=offset) for offset in offsets) > 0
+    chains = chains._replace(links=Links(np.where(band, chains.links.transition, -np.inf), chains.links.initial))
+    assert chains.links.tracks(LOG_SUM_PRODUCT).offsets.shape == (2, len(offsets))
+    with jit_mode("on"):
+        found = passes.smoothed(chains, "summed")
+    expected = [recursion(chains.links, scores) for _, scores in sequences_of(chains)]
+    assert found.log_z == pytest.approx([float(each[0]) for each in expected], rel=1e-12)
+    assert np.allclose(found.marginals, np.concatenate([each[2] for each in expected]), rtol=0, atol=1e-10)
+    assert np.allclose(found.pairs, sum(each[3] for each in expected), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("pairs", ["summed", "each"])
+@pytest.mark.parametrize("lengths", [[4, 0, 6], [600, 5, 0, 9]])
+def test_a_smoother_keeps_nothing_from_its_last_call(monkeypatch, pairs, lengths):
+    monkeypatch.setattr("sumprod.runtime.threads.LEAST_TASK", 1000)
+    monkeypatch.setattr(walks, "LEAST_TASK", 1000)
+    smooth = passes.smoother(random_chains(0, 3, lengths), pairs)
+    with jit_mode("on"):
+        for seed, (spread, zeros) in enumerate([(1, 0), (400, 0.1), (1, 0), (1, 0.6), (1, 0)]):
+            chains = random_chains(seed, 3, lengths, spread, zeros)
+            assert all(map(np.array_equal, smooth(chains), passes.smoothed(chains, pairs)))
 
 
 def test_a_dead_end_is_named():

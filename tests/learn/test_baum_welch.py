@@ -96,6 +96,13 @@ def test_labelled_states_are_counted(jit):
     assert np.allclose(fitted.emissions.probabilities, [[3 / 5, 2 / 5], [2 / 5, 3 / 5]])
 
 
+def test_transitions_that_vary_with_time_are_counted_apart():
+    start = sp.HMM([0.5, 0.5], np.full((2, 2, 2), 0.5), Categorical(np.eye(2)))
+    fitted = sp.learn.fit(start, [np.array(each) for each in ([0, 0, 1], [0, 1, 1], [0, 1], [])], fixed="initial")
+    assert np.allclose(fitted.transition, [[[1 / 3, 2 / 3], [0.5, 0.5]], [[0, 1], [0, 1]]])
+    assert fitted.initial.tolist() == [0.5, 0.5] and not fitted.transition.flags.writeable
+
+
 def test_a_few_labels_name_the_states():
     drawn = sp.HMM(INITIAL, TRANSITION, Gaussian([9, 0, 4], sd=1)).sample(400, seed=0)
     known = [state if step % 25 == 0 else None for step, state in enumerate(drawn.states)]
@@ -143,6 +150,7 @@ def test_a_narrow_state_far_from_zero_keeps_its_variance():
         ({"fixed": "initial"}, "no values"),
         ({"states": [0, 1]}, "3 steps, but 2 states"),
         ({"states": [0, 1, 2]}, "state 2 at step 2"),
+        ({"seed": -1}, "A seed is"),
         ({"restarts": 0}, "restarts is 0"),
     ],
 )

@@ -9,6 +9,7 @@ import numpy as np
 from sumprod.algebra.arrays import Floats, Ints, exp, frozen
 from sumprod.algebra.semirings import LOG_SUM_PRODUCT
 from sumprod.chains.emissions import Categorical, Emissions
+from sumprod.chains.potentials import Links
 from sumprod.chains.products import LOWEST, send_in_logs
 from sumprod.chains.readings import BATCH_RULE, by_name
 from sumprod.chains.results import Online, Outline, StateProbabilities
@@ -102,11 +103,11 @@ class Tracker(Online):
 
     def predict(self, *, transition: Any = None) -> "Tracker":
         """Move to the next step, by the model's transition or by one that serves for this move alone."""
-        links, logs = self._model.links_from(self._step, transition), np.empty(self._logs.shape)
-        tracks, move = links.tracks(LOG_SUM_PRODUCT), self._step if links.varies else 0
-        _advance.sized(logs.size * tracks.offsets.size)(
-            self._logs, tracks.forms, tracks.offsets, move, tracks.shift, logs
-        )
+        links, logs = self._model._links, np.empty(self._logs.shape)
+        if transition is not None or links.varies:
+            links = Links(self._model.log_transition(self._step, transition))
+        forms, offsets, _, shift, _, _ = links.tracks(LOG_SUM_PRODUCT)
+        _advance.sized(logs.size * offsets.size)(self._logs, forms, offsets, shift, logs)
         return Tracker(self._model, logs, self._step + 1, self._log_likelihood)
 
     def _scores(self, reading: Any) -> Floats:
@@ -166,8 +167,8 @@ def _weigh(before: Floats, scores: Floats, logs: Floats) -> float:
 
 
 @allocating_kernel
-def _advance(before: Floats, forms: Floats, offsets: Ints, move: int, shift: float, logs: Floats) -> None:
+def _advance(before: Floats, forms: Floats, offsets: Ints, shift: float, logs: Floats) -> None:
     """Send a message forward. The arguments in between are those of `Tracks`, which take longer to pass whole."""
-    send_in_logs(before, forms[0, 0, move], offsets[0], np.empty(3 * len(logs)), logs)
+    send_in_logs(before, forms[0, 0, 0], offsets[0], np.empty(3 * len(logs)), logs)
     for state in range(len(logs)):
         logs[state] += shift

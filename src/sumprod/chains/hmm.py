@@ -193,18 +193,18 @@ class HMM:
         """The graph over `state[0]`, `state[1]`, ... given one sequence. Its log Z is the log-likelihood."""
         return questions.factor_graph(*self._read(readings), "state", "emissions")
 
-    def links_from(self, step: int, transition: ArrayLike | None = None) -> Links:
-        """For the library: the links that lead on from a step, or those of a matrix that is given in their place."""
+    def log_transition(self, step: int, transition: ArrayLike | None = None) -> Floats:
+        """The logs of the matrix that leads on from a step, or of one that is given in its place."""
         if transition is not None:
             matrix = _checked_transition(transition, (2,))
             if len(matrix) != self._states.count:
                 raise ModelError(f"transition has {len(matrix):,} states, but the model has {self._states.count:,}.")
-            return Links(log(matrix))
+            return log(matrix)
         self._check_covers(step + 2)
-        return self._links
+        return self._links.transition[step] if self._links.varies else self._links.transition
 
-    def fitted(self, initial: Floats, transition: Floats, emissions: Emissions, **details: Any) -> "HMM":
-        """For the library: a model of the same states, whose probabilities need no check."""
+    def _fitted(self, initial: Floats, transition: Floats, emissions: Emissions, **details: Any) -> "HMM":
+        """A model of the same states, whose probabilities need no check."""
         model = HMM(emissions=emissions, states=self._states, **details)
         shape = transition.shape if self._transition is None else self._transition.shape
         model._initial, model._transition = frozen(initial.copy()), frozen(transition.reshape(shape).copy())

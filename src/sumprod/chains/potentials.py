@@ -73,12 +73,14 @@ class Scores:
         Shape (steps, states), with all sequences end to end. Entries are finite or `-inf`.
     index
         If given, step t has the scores `logs[index[t]]`, so that steps with equal readings share a row.
+    plain
+        The values and peaks of `shift_rows`, if they are at hand.
     """
 
-    def __init__(self, logs: Floats, index: Ints | None = None) -> None:
+    def __init__(self, logs: Floats, index: Ints | None = None, plain: tuple[Floats, Floats] | None = None) -> None:
         self.logs = frozen(np.ascontiguousarray(logs, np.float64).view())
         self.index = None if index is None else frozen(np.ascontiguousarray(index, np.int64).view())
-        self._forms: dict[bool, tuple[Floats, Floats]] = {}
+        self._forms: dict[bool, tuple[Floats, Floats]] = {} if plain is None else {False: plain}
 
     def at(self, index: Ints) -> "Scores":
         """The same rows in the order of a read-only index. What was worked out for them is shared."""
@@ -114,8 +116,8 @@ class Scores:
         return self.logs if in_logs else values, peaks
 
 
-@kernel
-def _shift_rows(size: Size, logs: Floats, values: Floats, peaks: Floats, low: int, high: int) -> bool:
+@helper
+def shift_rows(size: Size, logs: Floats, values: Floats, peaks: Floats, low: int, high: int) -> bool:
     """Find some rows' peaks and, unless the flat `values` is empty, exp(logs - peak). Tell whether all are valid."""
     states, is_valid = count_of(size, logs.shape[1]), True
     for first in range(low, high, _BLOCK):
@@ -134,6 +136,9 @@ def _shift_rows(size: Size, logs: Floats, values: Floats, peaks: Floats, low: in
         for cell in range(len(block)):
             block[cell] = _exp(block[cell])
     return is_valid
+
+
+_shift_rows = kernel(shift_rows)
 
 
 class Links:

@@ -12,7 +12,7 @@ lost. A sweep in plain probabilities stops a sequence once that fails, and the c
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sumprod.algebra.arrays import Floats, Ints
 from sumprod.algebra.elementary import DOUBLE
@@ -32,6 +32,9 @@ FLOOR = 2.0**-800
 _LOW, _HIGH, _LOW_PEAK = 2.0**-64, 2.0**32, 2.0**-8
 _LOG_WINDOW = 256.0
 _exp = DOUBLE.exp
+
+# Named tuples, passed as plain ones. Numba would read the name of each field at every call.
+Bare = tuple[Any, ...]
 
 
 class Ledger(NamedTuple):
@@ -217,14 +220,14 @@ def _meet(
 
 @kernel
 def sweep(
-    semiring: Semiring, size: Size, tracks: Tracks, rows: Rows, ledger: Ledger, pairs: Pairs, heading: int, mode: int,
-    first: int, stop: int, done: int, until: int,
+    semiring: Semiring, size: Size, given: Bare, heading: int, mode: int, first: int, stop: int, done: int, until: int,
 ) -> bool:  # fmt: skip
     """Pass messages over the steps from `first` up to `stop`, of the sequences that are still `RUNNING`.
 
     The way out has a `heading` and a `mode`, and the way back meets it. One call travels from `done` up to `until`
     steps along the two. It tells whether no sequence stopped.
     """
+    tracks, rows, ledger, pairs = Tracks(*given[0]), Rows(*given[1]), Ledger(*given[2]), Pairs(*given[3])
     starts, carry, room, table, log_z, stopped = ledger
     states, outgoing, waiting, ran = count_of(size, carry.shape[1]), carry[2], wide(0), True
     sums = semiring.scaled or semiring.shifted
@@ -337,7 +340,7 @@ def draw(weights: Floats, target: float) -> int:
 
 @kernel
 def trace(
-    semiring: Semiring, size: Size, tracks: Tracks, ledger: Ledger, uniforms: Floats, paths: Ints, heading: int,
+    semiring: Semiring, size: Size, given: Bare, uniforms: Floats, paths: Ints, heading: int,
     first: int, stop: int, done: int, until: int,
 ) -> None:  # fmt: skip
     """Choose each state from the one before it and the table that a sweep from the other end kept.
@@ -345,6 +348,7 @@ def trace(
     Under a maximum the choice is the best. Under a sum it is drawn, by `uniforms`. That and `paths` have the
     shape (draws, steps).
     """
+    tracks, ledger = Tracks(*given[0]), Ledger(*given[1])
     starts, table, stopped, weights = ledger.starts, ledger.table, ledger.stopped, ledger.carry[3]
     track, (low, high) = track_of(tracks, heading), _leg(heading, first, stop, done, until)
     states, matrices = count_of(size, table.shape[1]), track.matrices if semiring.scaled else track.log_matrices

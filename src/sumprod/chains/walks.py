@@ -105,28 +105,24 @@ class Walk:
     def sweep(self, chains: Chains, heading: int, mode: int, first: int, stop: int, legs: int = 1) -> bool:
         """Sweep over some steps. A second leg comes back to meet the first."""
         semiring, sums, way, ran = self.task.semiring, self.sums, legs * (stop - first), True
-        tracks, rows = chains.links.tracks(semiring), chains.scores.rows(semiring)
+        tracks = chains.links.tracks(semiring)
+        given = tracks[:], chains.scores.rows(semiring)[:], self.ledger[:], self.pairs[:]
         run, stride = sweeps.sweep.sized(way * self.cost * 4), int(MOST_CALL / self.cost) + 1
         if sums is not None:
             sums.fill(0)
         for done in range(0, way, stride):
             until = done + stride if done + stride < way else way
-            ran &= run(
-                semiring, self.size, tracks, rows, self.ledger, self.pairs, heading, mode, first, stop, done, until
-            )
+            ran &= run(semiring, self.size, given, heading, mode, first, stop, done, until)
         if self.waits:
             sums *= tracks.forms[0, int(heading == BACKWARD and legs == 1), 0]
         return ran
 
     def trace(self, chains: Chains, heading: int, first: int, stop: int) -> None:
-        task, tracks = self.task, chains.links.tracks(self.task.semiring)
+        task, given = self.task, (chains.links.tracks(self.task.semiring)[:], self.ledger[:])
         cost = len(task.paths) * (4 + 2 * chains.links.states)
         run, stride = sweeps.trace.sized((stop - first) * cost * 4), MOST_CALL // (cost + 1) + 1
         for done in range(0, stop - first, stride):
-            run(
-                task.semiring, self.size, tracks, self.ledger, task.uniforms, task.paths, heading, first, stop,
-                done, done + stride,
-            )  # fmt: skip
+            run(task.semiring, self.size, given, task.uniforms, task.paths, heading, first, stop, done, done + stride)
 
 
 def _aligned(shape: tuple[int, ...]) -> Floats:

@@ -100,7 +100,7 @@ def fit(
     report = FitReport("Baum-Welch", climb.converged, climb.history, total, problem.parameters(start), problem.steps)
     is_anonymous = hmm.initial is hmm.transition is states is None and isinstance(hmm.state_names, CountedStates)
     point = _sorted(climb.point) if is_anonymous and not hmm.emissions.is_complete else climb.point
-    return hmm.fitted(point.initial, point.transition, point.emissions, columns=columns, fit_report=report)
+    return hmm._fitted(point.initial, point.transition, point.emissions, columns=columns, fit_report=report)
 
 
 def log_likelihood(hmm: HMM, data: Any) -> Any:

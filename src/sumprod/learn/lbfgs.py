@@ -1,6 +1,7 @@
 """L-BFGS for many parameters. An iteration reads its memory twice, and does the rest on their inner products.
 
-With a CRF's hundreds of thousands of weights, SciPy's takes twice as long as the objective itself.
+With a CRF's hundreds of thousands of weights, SciPy's takes twice as long as the objective itself. With few
+parameters, `climbing.maximise` uses SciPy's, which needs fewer evaluations.
 """
 
 import math

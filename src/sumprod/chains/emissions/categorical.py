@@ -11,15 +11,16 @@ from sumprod.chains.drawing import draw_rows
 from sumprod.chains.emissions.base import BuiltIn, Settings
 from sumprod.chains.labels import Labels, label_sequences, names_in, positions_of
 from sumprod.chains.parameters import distributions, free_entries, log_prior, normalise
-from sumprod.chains.potentials import Scores
+from sumprod.chains.potentials import Scores, shift_rows
 from sumprod.chains.products import Size, count_of, size_for
 from sumprod.chains.readings import check_unambiguous
 from sumprod.errors import ModelError, UnknownNameError
 from sumprod.model.holders import check_order, labels_of
 from sumprod.model.states import CountedStates, StatesLike, as_states
-from sumprod.runtime import kernel
+from sumprod.runtime import kernel, wide
 from sumprod.runtime.threads import by_rows
 
+_ANY_SIZE = size_for(0, 0)
 _SYMBOL = (str, int, float, np.integer)
 
 
@@ -55,11 +56,11 @@ class Categorical(BuiltIn):
         if labels := labels_of(probabilities):
             self.row_labels = labels[:1]
             check_order(labels[1], self._symbols.names, "The columns of probabilities", "the symbols")
-        self._hold(table, np.vstack([log(table.T), np.zeros(len(table))]))
+        self._hold(table, Scores(np.vstack([log(table.T), np.zeros(len(table))])))
 
-    def _hold(self, table: Floats, logs: Floats) -> "Categorical":
-        """Take probabilities that need no check, and their logs by symbol, with a last row for a missing reading."""
-        self._probabilities, self._scores = frozen(table), Scores(logs)
+    def _hold(self, table: Floats, scores: Scores) -> "Categorical":
+        """Take probabilities that need no check, and the scores of each symbol and then of a missing reading."""
+        self._probabilities, self._scores = frozen(table), scores
         self.is_complete, self.state_count = True, table.shape[0]
         return self
 
@@ -133,10 +134,11 @@ class Categorical(BuiltIn):
         counts, *others = by_rows(count, steps, weights.size * (steps > 16 * symbols))
         for other in others:
             counts += other
-        table, better = np.empty(old.shape), object.__new__(Categorical)
-        _normalise_symbols.sized(10 * old.size)(counts, old, settings.pseudocount, table)
+        table, plain, peaks = np.empty(old.shape), np.empty(counts.shape), np.empty(symbols + 1)
+        _score_symbols.sized(10 * old.size)(_ANY_SIZE, counts, old, settings.pseudocount, table, plain.ravel(), peaks)
+        better = object.__new__(Categorical)
         better._symbols = self._symbols
-        return better._hold(table, counts)
+        return better._hold(table, Scores(counts, None, (plain, peaks)))
 
     def log_prior(self, settings: Settings) -> float:
         return log_prior(self._probabilities, settings.pseudocount)
@@ -152,8 +154,11 @@ def _count_symbols(size: Size, symbols: Ints, weights: Floats, counts: Floats) -
 
 
 @kernel
-def _normalise_symbols(counts: Floats, old: Floats, pseudocount: float, table: Floats) -> None:
-    """Fill `table` (states, symbols), and turn `counts` (symbols + 1, states) into its logs and a row of zeros."""
+def _score_symbols(
+    size: Size, counts: Floats, old: Floats, pseudocount: float, table: Floats, values: Floats, peaks: Floats
+) -> None:
+    """Fill `table` (states, symbols), turn `counts` (symbols + 1, states) into log scores, and shift those."""
     for state in range(len(table)):
         normalise(counts[:, state], old[state], pseudocount, table[state], counts[:, state])
         counts[-1, state] = 0.0
+    shift_rows(size, counts, values, peaks, wide(0), len(counts))
