@@ -1,4 +1,4 @@
-"""The Kalman filter and smoother, beside statsmodels for one series and dynamax for many."""
+"""The Kalman filter and smoother, beside statsmodels for one series, dynamax for many and FilterPy for single steps."""
 
 import functools
 import time
@@ -19,6 +19,7 @@ CASES = [
     (4, 2, 20, 0.0, None),
     (4, 2, 200, 0.0, 1000),
 ]
+COMPARISON = ["Peer ms", "Ours ms", "Ratio", "Difference", "First answer s, peer / ours", "Peak MB, peer / ours"]
 
 
 def problem(states, readings, steps, blank, series):
@@ -88,6 +89,36 @@ def dynamax(arrays, y):
     return lambda: jax.block_until_ready(smooth(parameters, readings))
 
 
+def our_steps(arrays, y):
+    start = sp.StateSpace(**arrays).start()
+
+    def call():
+        now = start
+        for reading in y:
+            now = now.update(reading).predict()
+        return now.mean, now.cov
+
+    return call
+
+
+def filterpy(arrays, y):
+    """It is not asked for the log-likelihood, which we keep at every step."""
+    from filterpy.kalman import KalmanFilter
+
+    peer = KalmanFilter(*arrays["observation"].shape[::-1])
+    peer.F, peer.Q = arrays["transition"], arrays["process_cov"]
+    peer.H, peer.R = arrays["observation"], arrays["observation_cov"]
+
+    def call():
+        peer.x, peer.P = arrays["initial_mean"].copy(), arrays["initial_cov"].copy()
+        for reading in y:
+            peer.update(reading)
+            peer.predict()
+        return peer.x, peer.P
+
+    return call
+
+
 def measure(side, arrays, y, seconds):
     """Seconds to the first answer, the least seconds for a later one, the answer, and peak memory."""
     start, times = time.perf_counter(), []
@@ -111,28 +142,37 @@ def isolated(work):
     return outcome
 
 
+def compared(peer, product, arrays, y, seconds, most_difference):
+    """The cells under COMPARISON."""
+    theirs, mine = (isolated(functools.partial(measure, side, arrays, y, seconds)) for side in (peer, product))
+    difference = max(np.abs(a - b).max() / np.abs(b).max() for a, b in zip(theirs[2], mine[2], strict=True))
+    if not difference < most_difference:
+        raise SystemExit(f"The answers differ from those of {peer.__name__} by {difference:.1e}.")
+    return [
+        figure(1e3 * theirs[1]),
+        figure(1e3 * mine[1]),
+        f"{figure(theirs[1] / mine[1])}x",
+        f"{difference:.0e}",
+        f"{figure(theirs[0])} / {figure(mine[0])}",
+        f"{theirs[3] / 1e6:,.0f} / {mine[3] / 1e6:,.0f}",
+    ]
+
+
 def passes(cases=CASES, seconds=1.5):
     """Smoothed means, covariances and the log-likelihood. The difference is the largest relative one."""
-    columns = ["States x readings", "Series x steps", "Blank", "Peer", "Peer ms", "Ours ms", "Ratio", "Difference"]
-    print_head("Kalman filter and smoother", [*columns, "First answer s, peer / ours", "Peak MB, peer / ours"])
+    print_head("Kalman filter and smoother", ["States x readings", "Series x steps", "Blank", "Peer", *COMPARISON])
     for states, readings, steps, blank, series in cases:
         arrays, y = isolated(functools.partial(problem, states, readings, steps, blank, series))
         peer = dynamax if series else statsmodels
-        theirs, mine = (isolated(functools.partial(measure, side, arrays, y, seconds)) for side in (peer, ours))
-        difference = max(np.abs(a - b).max() / np.abs(b).max() for a, b in zip(theirs[2], mine[2], strict=True))
-        if not difference < (1e-3 if series else 1e-7):
-            raise SystemExit(f"The answers differ from those of {peer.__name__} by {difference:.1e}.")
+        comparison = compared(peer, ours, arrays, y, seconds, 1e-3 if series else 1e-7)
         print_row(
-            [
-                f"{states} x {readings}",
-                f"{series or 1:,} x {steps:,}",
-                f"{blank:.0%}",
-                peer.__name__,
-                figure(1e3 * theirs[1]),
-                figure(1e3 * mine[1]),
-                f"{figure(theirs[1] / mine[1])}x",
-                f"{difference:.0e}",
-                f"{figure(theirs[0])} / {figure(mine[0])}",
-                f"{theirs[3] / 1e6:,.0f} / {mine[3] / 1e6:,.0f}",
-            ]
+            [f"{states} x {readings}", f"{series or 1:,} x {steps:,}", f"{blank:.0%}", peer.__name__, *comparison]
         )
+
+
+def tracking(sizes=((2, 1), (4, 2), (12, 6)), steps=1000, seconds=1.5):
+    """An update and a prediction for each of `steps` readings, in a Python loop."""
+    print_head(f"Kalman filter, {steps:,} readings one at a time, beside FilterPy", ["States x readings", *COMPARISON])
+    for states, readings in sizes:
+        arrays, y = isolated(functools.partial(problem, states, readings, steps, 0.0, None))
+        print_row([f"{states} x {readings}", *compared(filterpy, our_steps, arrays, y, seconds, 1e-7)])

@@ -1,5 +1,7 @@
 """Fitting state-space models: gradients against differences, and maxima against closed forms and published values."""
 
+import itertools
+
 import numpy as np
 import pytest
 from kalman_oracle import random_model, with_blanks
@@ -8,6 +10,7 @@ import sumprod as sp
 from sumprod.chains.kalman import passage
 from sumprod.chains.kalman.parameters import Chart, free_entries, slopes
 from sumprod.chains.kalman.scores import score
+from sumprod.learn import state_space
 
 SHAPE = ["transition", "observation"]
 
@@ -59,6 +62,18 @@ def test_nile_reaches_the_published_variances(data, start):
     assert (np.diff(report.history) > -1e-9).all()
     assert model.fit_report is None
     assert model.process_cov.item() == start[0]
+
+
+@pytest.mark.parametrize(("start", "spare_passes"), [(1, 8), (1e-24, 25)])
+def test_no_passes_are_spent_on_rounding(start, spare_passes, monkeypatch):
+    truth = sp.StateSpace(transition=1, process_cov=2, observation=1, observation_cov=1, initial_cov=1)
+    y, passes = truth.sample(3000, seed=0).readings, []
+    monkeypatch.setattr(state_space, "score", lambda *given: passes.append(1) or score(*given))
+    fitted = sp.learn.fit(truth.replace(process_cov=start), y, fixed=[*SHAPE, "initial_mean", "initial_cov"])
+    assert len(passes) < len(fitted.fit_report.history) + spare_passes
+    for name, factor in itertools.product(["process_cov", "observation_cov"], [0.9999, 1.0001]):
+        moved = fitted.replace(**{name: factor * getattr(fitted, name)})
+        assert moved.log_likelihood(y) < fitted.fit_report.log_likelihood
 
 
 def test_states_that_are_read_exactly_give_least_squares():

@@ -1,8 +1,8 @@
 """Fitting a state-space model by maximum likelihood."""
 
-import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,41 @@ from sumprod.model.fitting import FitReport
 
 # The scales of the coordinates go stale as the model moves, so they are set afresh: soon at first, then less often.
 _FIRST_ROUND, _LONGEST_ROUND = 10, 320
+# Over a longer step the gradient does not bound the gain: it vanishes, for one, as a variance nears zero.
+_SHORT_STEP = 0.01
+
+
+class _Candidate(NamedTuple):
+    model: StateSpace
+    value: float
+    slopes: dict[str, Slope]
+
+
+class _Round:
+    """One climb in the chart around a model. `best` is the highest candidate that it has met."""
+
+    def __init__(
+        self, start: _Candidate, chart: Chart, evaluate: Callable[[StateSpace], _Candidate], floor: float, least: float
+    ) -> None:
+        self._chart, self._evaluate, self._floor, self._least_gain = chart, evaluate, floor, least
+        self.best, self._point = start, np.zeros(len(chart.scales))
+        self._gradient = chart.gradient(self._point, start.slopes)
+
+    def objective(self, point: Floats) -> tuple[float, Floats]:
+        step, level = np.linalg.norm(point - self._point), np.zeros(len(point))
+        # So near a maximum a line search would spend dozens of passes over the data on rounding.
+        if step < _SHORT_STEP and step * np.linalg.norm(self._gradient) <= self._least_gain:
+            return self.best.value, level if step else self._gradient
+        try:
+            with np.errstate(over="raise", invalid="raise"):
+                found = self._evaluate(self._chart.model_at(point))
+                gradient = self._chart.gradient(point, found.slopes)
+        except (SumprodError, FloatingPointError):
+            # The line search needs a finite value to step back from.
+            return self._floor, level
+        if found.value > self.best.value:
+            self.best, self._point, self._gradient = found, point.copy(), gradient
+        return (found.value, gradient) if found.value > self._floor else (self._floor, level)
 
 
 def log_likelihood(model: StateSpace, data: Any, *, controls: Any = None) -> Any:
@@ -66,35 +101,25 @@ def fit(
     if not observations:
         raise EvidenceError("There are no readings to fit the model to.")
 
-    def evaluate(candidate: StateSpace) -> tuple[float, dict[str, Slope]]:
+    def evaluate(candidate: StateSpace) -> _Candidate:
         moved = candidate._series(data, controls) if len(series.inputs) else series
         if free.keys() & {"transition", "observation"}:
-            return conditional(candidate, moved, free)
+            return _Candidate(candidate, *conditional(candidate, moved, free))
         found = score(candidate._system, moved)
-        return found.log_likelihood, slopes(found, moved, free)
+        return _Candidate(candidate, found.log_likelihood, slopes(found, moved, free))
 
-    def objective(chart: Chart, floor: float, point: Floats) -> tuple[float, Floats]:
-        try:
-            with np.errstate(over="raise", invalid="raise"):
-                value, found = evaluate(chart.model_at(point))
-                if value > floor:
-                    return value, chart.gradient(point, found)
-        except (SumprodError, FloatingPointError):
-            pass
-        # The line search needs a finite value to step back from.
-        return floor, np.zeros(len(point))
-
-    model = _rescaled(model, free, data, controls)
-    (value, found), converged, length = evaluate(model), not free, _FIRST_ROUND
-    history = [value] * converged
+    best, converged, length = evaluate(_rescaled(model, free, data, controls)), not free, _FIRST_ROUND
+    history = [best.value] * converged
     while len(history) < rounds and not converged:
-        chart, before = Chart(model, free, found), value
-        climbed = functools.partial(objective, chart, value - 1e3 * (abs(value) + observations))
-        climb = maximise(climbed, np.zeros(len(chart.scales)), min(length, rounds - len(history)), tolerance / 10)
-        model, length = chart.model_at(climb.point), min(2 * length, _LONGEST_ROUND)
-        value, found = evaluate(model)
-        history += [*climb.history[:-1], value]
-        converged = bool(tolerance) and value - before <= tolerance * max(abs(value), observations)
+        chart, before, size = Chart(best.model, free, best.slopes), best.value, max(abs(best.value), observations)
+        this = _Round(best, chart, evaluate, before - 2e3 * size, tolerance / 10 * size)
+        climb = maximise(
+            this.objective, np.zeros(len(chart.scales)), min(length, rounds - len(history)), tolerance / 10
+        )
+        best, length = this.best, min(2 * length, _LONGEST_ROUND)
+        history += [*climb.history[:-1], best.value]
+        converged = bool(tolerance) and best.value - before <= tolerance * size
+    model = best.model
     warn_unless_converged(Climb(model, tuple(history), converged), tolerance)
     parameters = sum(int(entries.sum()) for entries in free.values())
     total = float(np.sum(log_likelihood(model, data, controls=controls)))

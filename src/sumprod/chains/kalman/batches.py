@@ -11,7 +11,7 @@ from sumprod.algebra.arrays import Flags, Floats, Ints, starts_of
 from sumprod.chains.kalman.covariances import SMOOTH
 from sumprod.chains.kalman.matrices import System
 from sumprod.chains.kalman.passage import NO_ROWS, Passage, Sizes, empty_trace, form_for, overflow, padded, sizes_of
-from sumprod.chains.kalman.rows import LANES
+from sumprod.chains.kalman.rows import GENERAL, LANES
 from sumprod.chains.kalman.walk import NO_OVERFLOW, Groups, walk
 from sumprod.chains.passes import check_fits
 from sumprod.chains.readings import place_of
@@ -70,7 +70,9 @@ def _pieces(groups: Groups, sizes: Sizes, rows: int) -> tuple[list[int], list[tu
     most = min(max(total / _PIECES, _LEAST_SHARED_WORK), _MOST_WALKED_WORK)
     short = np.flatnonzero(work <= most)
     parts = np.split(short, np.flatnonzero(np.diff(np.cumsum(work[short]) // most)) + 1)
-    walks = [(part, int(lengths[part].max()), work[part].sum()) for part in parts if len(part)]
+    walks: list[tuple[Ints, int, float]] = [
+        (part, int(lengths[part].max()), work[part].sum()) for part in parts if len(part)
+    ]
     return np.flatnonzero(work > most).tolist(), walks
 
 
@@ -104,9 +106,10 @@ def sweep(
     swept = Swept(means, covs, errors, np.zeros(len(groups.members)), groups, [None] * count)
 
     def run_walk(chosen: Ints, longest: int, work: float) -> None:
-        given = padded(system.spread, sizes.padded), values, seen, series.pushes, series.starts
+        flat_form, start = GENERAL if min(system.spread[-1].tolist()) < 0 else form, padded(system.spread, sizes.padded)
+        given = flat_form, form, system, start, values, seen, series.pushes, series.starts, groups, chosen
         found = means, covs.reshape(len(covs), states * states), swept.log_likelihoods
-        steps = walk.sized(work)(form, system, *given, groups, chosen, empty_trace(longest, sizes), purpose, *found)
+        steps = walk.sized(work)(*given, empty_trace(longest, sizes), purpose, *found)
         if steps != NO_OVERFLOW:
             raise overflow(steps)
 

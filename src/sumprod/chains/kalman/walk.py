@@ -44,19 +44,25 @@ def _is_finite(numbers: Floats) -> bool:
 
 @helper
 def _covariances(
-    form: Form, system: System, seen: Flags, spread: Floats, whole: Trace, purpose: int, covs: Floats, space: Floats
+    flat_form: Form,
+    form: Form,
+    system: System,
+    seen: Flags,
+    spread: Floats,
+    whole: Trace,
+    purpose: int,
+    covs: Floats,
+    space: Floats,
 ) -> float:
     """Trace one pattern of blanks from `spread`, fill `covs` if it has rows, and give the log-likelihood's constant."""
     (transitions, process_covs, observations, noise), size = system[:4], spread.shape[1]
     states, steps, zero, arrays = len(system.mean), len(seen), wide(0), whole[1:]
     # The head is the steps that have flat sources, which only the general form takes.
     is_flat, head, slot, constant = any_flat(spread[size]), zero, zero, 0.0
-    # A constant argument would have a helper compiled again.
-    strict = CANCELLATION * is_flat
     if is_flat:
         trace = Trace(whole.slots[:steps], *arrays)
         head, slot, constant = filter_covariances(
-            GENERAL,
+            flat_form,
             transitions,
             process_covs,
             observations,
@@ -67,11 +73,12 @@ def _covariances(
             trace,
             zero,
             purpose,
-            strict,
+            CANCELLATION,
             is_flat,
             space,
         )
     flat, proper = Trace(whole.slots[:head], *arrays), Trace(whole.slots[head:steps], *arrays)
+    # This never stops early. A literal False would have the helper compiled a second time.
     constant += filter_covariances(
         form,
         transitions,
@@ -85,7 +92,7 @@ def _covariances(
         slot,
         purpose,
         0.0,
-        np.bool_(False),
+        head < 0,
         space,
     )[2]
     if not _is_finite(spread[size:]):
@@ -95,15 +102,16 @@ def _covariances(
             zeroed(spread[row])
             spread[row, row] = 1.0
         smooth_covariances(form, proper, states, spread, covs[head:], 0.0, space)
-        smooth_covariances(GENERAL, flat, states, spread, covs, strict, space)
+        smooth_covariances(flat_form, flat, states, spread, covs, CANCELLATION, space)
     elif len(covs):
-        expand_each(GENERAL, whole.loadings, whole.weights, flat.slots, states, covs, space)
+        expand_each(flat_form, whole.loadings, whole.weights, flat.slots, states, covs, space)
         expand_each(form, whole.loadings, whole.weights, proper.slots, states, covs[head:], space)
     return constant
 
 
 @allocating_kernel
 def walk(
+    flat_form: Form,
     form: Form,
     system: System,
     start: Floats,
@@ -121,6 +129,7 @@ def walk(
 ) -> int:
     """Answer for the chosen groups, in a model with no exact readings. `means` and `covs` may have no rows.
 
+    `flat_form` must be the general one under a diffuse start, and is otherwise `form`, which saves compiling both.
     `start` is the padded spread of the first state, and `room` can hold the longest trace. The result is NO_OVERFLOW,
     or the length of a series whose numbers overflow.
     """
@@ -130,7 +139,7 @@ def walk(
         members = groups.members[groups.member_starts[group] : groups.member_starts[group + 1]]
         first, stop = series_starts[members[0]], series_starts[members[0] + 1]
         steps, pattern, own = stop - first, seen[first:stop], covs[groups.step_starts[group] :]
-        constant = _covariances(form, system, pattern, start.copy(), room, purpose, own, space)
+        constant = _covariances(flat_form, form, system, pattern, start.copy(), room, purpose, own, space)
         trace = Trace(room.slots[:steps], *room[1:])
         for low in range(0, len(members), LANES):
             lanes = min(LANES, len(members) - low)
