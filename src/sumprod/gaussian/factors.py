@@ -221,9 +221,9 @@ def _aligned(matrix: Rows, size: int) -> tuple[Rows, Floats]:
     """The matrix with just one entry, in order, wherever it or its transpose has any. Then the transpose's values."""
     from scipy import sparse
 
-    turned, rows = matrix.transposed(size), matrix.row_numbers()
-    keys = rows * size + matrix.columns
-    if not ((keys[1:] > keys[:-1]).all() and all(map(np.array_equal, matrix[:2], turned[:2]))):
+    turned, may_repeat = matrix.transposed(size), (matrix.columns[1:] == matrix.columns[:-1]).any()
+    if may_repeat or not all(map(np.array_equal, matrix[:2], turned[:2])):
+        rows = matrix.row_numbers()
         places = np.append(rows, matrix.columns), np.append(matrix.columns, rows)
         matrix = rows_of(sparse.csr_array((np.append(matrix.values, np.zeros(len(rows))), places), (size, size)))
         turned = matrix.transposed(size)

@@ -82,7 +82,7 @@ class System:
         if self.weights is not None:
             slope += self.weights.T @ (self.targets[:, np.newaxis] - self.weights @ points.T)
         if self.precision is not None:
-            slope += self.information[:, np.newaxis] - self.precision @ points.T
+            slope += self.information[:, np.newaxis] - (self.precision @ points.T if points.any() else 0)
         return slope.T
 
     def log_score(self, points: Floats) -> Floats:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.algebra.arrays import Ints, Records, runs, starts_of
-from sumprod.runtime import inline, kernel, progress
+from sumprod.runtime import inline, kernel, progress, wide
 from sumprod.structure.incidence import Incidence
 
 # An unsigned index needs no test for wrapping round. So the lists of scopes and of members are unsigned too.
@@ -76,7 +76,7 @@ def minimum_degree_order(graph: Incidence, weights: Ints, give_up: float = math.
     is_hub = counts > max(100, 10 * math.sqrt(len(weights)))
     hubs, weights = np.flatnonzero(is_hub), np.where(is_hub, 0, weights)
     state, work = _initial_state(graph, weights), 100 * (len(weights) + len(graph.members))
-    _file_all.sized(work / 10)(state)
+    _fill.sized(work / 10)(state, graph, weights)
     while state.counters[_PLACED] < len(state.order):
         progress.report("Searching for an elimination order", state.counters[_PLACED] / len(state.order))
         if state.counters[_POOL_END] + len(weights) > len(state.pool):
@@ -90,12 +90,6 @@ def minimum_degree_order(graph: Incidence, weights: Ints, give_up: float = math.
 def _initial_state(graph: Incidence, weights: Ints) -> _State:
     count, total = len(weights), int(weights.sum())
     variables, scopes = np.zeros(count, _VARIABLE), np.zeros(len(graph.starts) - 1, _SCOPE)
-    variables["start"], variables["count"] = graph.factor_starts[:-1], np.diff(graph.factor_starts)
-    variables["weight"], variables["follower"], variables["last"] = weights, _NONE, np.arange(count)
-    scopes["start"], scopes["count"] = graph.starts[:-1], np.diff(graph.starts)
-    scopes["weight"] = np.diff(starts_of(weights[graph.members])[graph.starts])
-    reach = np.diff(starts_of(scopes["weight"][graph.factors])[graph.factor_starts])
-    variables["degree"] = np.minimum(reach - variables["count"] * weights, total)
     # A union is no longer than its parts, so after compacting there is always room for one more.
     pool = np.empty(2 * (len(graph.members) + count), np.uint32)
     pool[: len(graph.members)] = graph.members
@@ -156,9 +150,25 @@ def _tick(state: _State) -> int:
 
 
 @kernel
-def _file_all(state: _State) -> None:
+def _fill(state: _State, graph: Incidence, weights: Ints) -> None:
+    """Write the first records, which are zero till then, and file each variable by its degree."""
+    for number in range(len(state.scopes)):
+        scope = state.scopes[number]
+        scope["start"], scope["count"] = graph.starts[number], graph.starts[number + 1] - graph.starts[number]
+        for place in range(graph.starts[number], graph.starts[number + 1]):
+            scope["weight"] += weights[state.pool[_at(place)]]
     for variable in range(len(state.variables) - 1, -1, -1):
-        if state.variables[variable]["weight"]:
+        record, start, stop = (
+            state.variables[variable],
+            graph.factor_starts[variable],
+            graph.factor_starts[variable + 1],
+        )
+        record["start"], record["count"], record["weight"] = start, stop - start, weights[variable]
+        record["follower"], record["last"], reach = _NONE, variable, wide(0)
+        for entry in range(start, stop):
+            reach += state.scopes[state.scopes_of[_at(entry)]]["weight"] - weights[variable]
+        record["degree"] = min(reach, len(state.first_of_degree) - 1)
+        if record["weight"]:
             _file(state, variable)
 
 
@@ -204,7 +214,7 @@ def _prune(state: _State, pivot: int, member: int, union: int) -> None:
         scope = state.scopes[number]
         if scope["outside"] > 0:
             state.scopes_of[_at(start + kept)] = number
-            kept, outside, digest = kept + 1, outside + int(scope["outside"]), digest + np.int64(number)
+            kept, outside, digest = kept + 1, outside + int(scope["outside"]), digest + wide(number)
         else:
             scope["weight"] = _ABSORBED
     if not kept:
@@ -218,7 +228,7 @@ def _prune(state: _State, pivot: int, member: int, union: int) -> None:
 @inline
 def _merge_alike(state: _State, digest: int) -> None:
     """Among the variables with one digest, merge those that have the same scopes."""
-    leader, state.first_of_digest[digest] = state.first_of_digest[digest], _NONE
+    leader, state.first_of_digest[_at(digest)] = state.first_of_digest[_at(digest)], _NONE
     while leader != _NONE:
         leading = state.variables[_at(leader)]
         rival = leading["rival"]
@@ -275,7 +285,7 @@ def _eliminate_some(state: _State) -> None:
                 _prune(state, pivot, member, union)
             for member in clique:
                 if state.variables[member]["weight"]:
-                    _merge_alike(state, _at(state.variables[member]["digest"]))
+                    _merge_alike(state, wide(state.variables[member]["digest"]))
             counters[_CELLS] += _keep_union(state, clique, union) * int(record["weight"])
         record["weight"] = 0
         while pivot != _NONE:

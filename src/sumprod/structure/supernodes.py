@@ -44,7 +44,7 @@ class _Trace(NamedTuple):
     order: Ints
     first_rows: Ints  # Of each place in the order, and then the number of rows.
     nodes: Ints  # The node of each place in the order.
-    entries: Ints  # For each factor, the node of its first variable.
+    entries: Ints  # For each factor, the node of its first variable, or -1 until that is reached.
     parent: Ints
     visitor: Ints
     ends: Ints  # Where each node's border ends so far.
@@ -86,9 +86,7 @@ def front_tree(graph: Incidence, weights: Ints, supernodes: Supernodes) -> Front
 def _traced(
     graph: Incidence, weights: Ints, order: Ints, nodes: Ints, ends: Ints, room: int, give_up: float
 ) -> _Trace | None:
-    node_of = np.zeros(len(weights), np.int64)
-    node_of[order] = nodes
-    entries = np.minimum.reduceat(node_of[graph.members], graph.starts[:-1])
+    entries = np.full(len(graph.starts) - 1, -1)
     parent, visitor = np.full((2, len(ends)), -1)
     trace = _Trace(order, starts_of(weights[order]), nodes, entries, parent, visitor, ends, np.empty(room, np.int64))
     place = 0
@@ -113,6 +111,8 @@ def _spread_rows(graph: Incidence, trace: _Trace, start: int) -> int:
         first_row, weight = trace.first_rows[place], trace.first_rows[place + 1] - trace.first_rows[place]
         trace.visitor[own] = place
         for factor in graph.factors[graph.factor_starts[variable] : graph.factor_starts[variable + 1]]:
+            if trace.entries[factor] < 0:
+                trace.entries[factor] = own
             node = trace.entries[factor]
             while trace.visitor[node] != place:
                 if len(trace.border):
