@@ -167,3 +167,16 @@ def test_an_extreme_spread_fits_or_is_named(spread):
             problem = None
             assert np.isfinite(fitted.log_density(points)).all()
         assert problem is None or (f"spread={spread:g}" in problem and not 1e-6 <= spread <= 1)
+
+
+@pytest.mark.parametrize("count", [8000, 32_000])
+def test_a_recommender_settles_in_a_few_iterations_where_there_are_no_biases_and_traits_to_spare(count):
+    random = np.random.default_rng(0)
+    tastes, themes = random.normal(size=(count // 100, 3)), random.normal(size=(count // 200, 3))
+    users, items = random.integers(len(tastes), size=count), random.integers(len(themes), size=count)
+    ratings = (tastes[users] * themes[items]).sum(axis=1) + random.normal(0, 0.5, count)
+    fitted = sp.learn.fit(sp.Recommender(6), users, items, ratings)
+    longer = sp.learn.fit(sp.Recommender(6), users, items, ratings, max_iterations=40, tolerance=0)
+    assert (fitted.rank, fitted.fit_report.iterations < 20) == (3, True)
+    assert (np.diff(longer.fit_report.history) > -1e-7).all()
+    assert fitted.fit_report.history[-1] == pytest.approx(longer.fit_report.history[-1], abs=0.1)

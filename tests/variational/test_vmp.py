@@ -208,3 +208,19 @@ def test_a_steep_rule_is_climbed_from_a_wide_prior(sd):
     w = m.vector_gaussian("w", mean=0, sd=sd, dimension=2)
     m.factor("counts", "steep", np.array([[1, 0], [1, 3]]) @ w, count=[2000, 50_000])
     assert climbed(m)["w"].mean == pytest.approx([np.log(2000), np.log(25) / 3], abs=1e-3)
+
+
+@pytest.mark.parametrize("event", [{}, {"dimension": 2}])
+def test_a_product_with_biases_climbs_to_where_plain_turns_do(event, monkeypatch):
+    random, m = np.random.default_rng(0), sp.Model()
+    declare = m.vector_gaussian if event else m.gaussian
+    a, b = declare("a", mean=0, sd=2, shape=8, **event), declare("b", mean=0.5, sd=1, shape=6, **event)
+    bias = m.gaussian("bias", mean=1, precision=m.gamma("tau", concentration=1, rate=1), shape=8)
+    product, y = a[:, None] @ b if event else a[:, None] * b, np.outer(random.normal(size=8), random.normal(2, 1, 6))
+    m.gaussian("y", mean=2 * (product + bias[:, None]), sd=random.uniform(1, 2, y.shape), observed=3 * y)
+    fast = climbed(m)
+    monkeypatch.setattr("sumprod.variational.vmp.ascent.symmetries", lambda *_: [])
+    monkeypatch.setattr("sumprod.variational.vmp.ascent.scales", lambda *_: {})
+    plain = climbed(m, start={"a": fast["a"].mean, "b": fast["b"].mean})
+    assert fast.log_z == pytest.approx(plain.log_z, abs=1e-6)
+    assert fast["bias"].mean == pytest.approx(plain["bias"].mean, abs=1e-3)

@@ -89,8 +89,8 @@ class Expression:
 
     def variables(self) -> list[Variable]:
         """Those in the terms. The selector is not among them."""
-        both = (each for term in self.terms for each in (term.variable, term.other))
-        return list(dict.fromkeys(each for each in both if isinstance(each, Variable)))
+        both = [each for term in self.terms for each in (term.variable, term.other) if type(each) is Variable]
+        return list(dict.fromkeys(both))
 
     def __repr__(self) -> str:
         names = [self.name] if self.name else [variable.name for variable in self.variables()]
@@ -124,7 +124,7 @@ class Expression:
             tail = array.shape[array.ndim - len(event) - 1 :]
             if array.size == math.prod(tail):
                 return array.reshape(tail)
-            return np.broadcast_to(array, self.shape + tail).reshape(-1, *tail).take(places, axis=0)
+            return _spread(array, self.shape + tail).reshape(-1, *tail).take(places, axis=0)
 
         return self._mapped(pick, places.shape)
 
@@ -237,7 +237,7 @@ class Expression:
         count = math.prod(shape)
 
         def picked(array: Any) -> Any:
-            return np.broadcast_to(array[..., 0], self.shape)[matrix.ids]
+            return _spread(array[..., 0], self.shape)[matrix.ids]
 
         offset: Any = np.zeros(1)
         rows = np.arange(count).reshape(*shape, 1)
@@ -294,6 +294,10 @@ class Expression:
     __radd__, __rmul__ = __add__, __mul__
 
 
+def _spread(array: Any, shape: Shape) -> Any:
+    return array if array.shape == shape else np.broadcast_to(array, shape)
+
+
 def numbers(values: Any, subject: str, finite: bool = True) -> Floats:
     """A copy of some data as floats."""
     if isinstance(values, Expression):
@@ -306,7 +310,8 @@ def numbers(values: Any, subject: str, finite: bool = True) -> Floats:
         if hasattr(values, "isna") and hasattr(values, "astype"):
             # pandas has a blank of its own, which NumPy cannot convert.
             values = values.astype("Float64").to_numpy(float, na_value=np.nan)
-        array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else np.array(values, float)
+        # Asking NumPy whether it is masked would import that module.
+        array = values.astype(float).filled(np.nan) if hasattr(values, "filled") else np.array(values, float)
     except (TypeError, ValueError) as error:
         raise ModelError(f"{subject} must be an array of numbers: {error}.") from None
     if finite:
@@ -316,7 +321,7 @@ def numbers(values: Any, subject: str, finite: bool = True) -> Floats:
 
 def require(valid: Any, values: Floats, subject: str, demand: str) -> None:
     """Refuse the first value that is not valid, and say where it is."""
-    if not np.all(valid):
+    if not valid.all():
         place = tuple(np.argwhere(~np.asarray(valid))[0].tolist())
         where = f" at {list(place)}" if place else ""
         raise ModelError(f"{subject} must be {demand}, but is {values[place].tolist()}{where}.")
@@ -347,8 +352,9 @@ def elements(variable: Variable) -> Expression:
 
 def joined(subject: str, *parts: Expression) -> tuple[Shape, Selector | None]:
     """The shape that expressions broadcast to, and the one choice that they share."""
+    distinct = {part.shape for part in parts} - {()}
     try:
-        shape = np.broadcast_shapes(*(part.shape for part in parts))
+        shape = np.broadcast_shapes(*distinct) if len(distinct) > 1 else next(iter(distinct), ())
     except ValueError:
         shapes = " and ".join(str(part.shape) for part in parts if part.shape)
         raise ModelError(f"The shapes in {subject} do not broadcast together: {shapes}.") from None

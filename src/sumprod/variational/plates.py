@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.arrays import Flags, Floats, Ints, runs
+from sumprod.algebra.arrays import Flags, Floats, Ints, frozen, runs
 from sumprod.errors import ModelError
 from sumprod.variational.expressions import GAUSSIANS, SELECTORS, Expression, Shape, Sparse, Term, Variable, constant
 from sumprod.variational.model import Factor
+
+_FEW = 256  # Copying this many rows is quicker than setting up a view of them.
 
 
 class Entries(NamedTuple):
@@ -24,6 +26,11 @@ class Entries(NamedTuple):
     rows: Ints
     ids: Ints
     weights: Floats
+
+    @property
+    def is_coupled(self) -> bool:
+        """Whether some row has several elements."""
+        return bool((self.rows[1:] == self.rows[:-1]).any())
 
 
 class Rows:
@@ -35,9 +42,13 @@ class Rows:
         self.count = (math.prod(shape) if self.kept is None else len(self.kept)) * alternatives
 
     def flat(self, array: Any, event: Shape = ()) -> Any:
-        """A row for each element and alternative. What is the same in all of them takes no memory."""
-        if array.size == math.prod(event):
-            return np.broadcast_to(array.reshape(event), (self.count, *event))
+        """A row for each element and alternative. Many equal rows take no memory."""
+        size = math.prod(event)
+        if array.size == size * self.count and self.kept is None:
+            return array.reshape(self.count, *event)
+        if array.size == size:
+            row = array.reshape(1, *event)
+            return row.repeat(self.count, 0) if self.count < _FEW else np.broadcast_to(row, (self.count, *event))
         whole = np.broadcast_to(array, (*self.shape, self.alternatives, *event))
         if self.kept is not None:
             whole = whole.reshape(-1, self.alternatives, *event)[self.kept]
@@ -87,7 +98,7 @@ class Plate(NamedTuple):
         return self.rows.flat(part.offset, part.event)
 
     def data(self) -> dict[str, Floats]:
-        return {role: self.known(role) for role in self.factor.data}
+        return {role: frozen(self.known(role)) for role in self.factor.data}
 
 
 def summed_out(factors: Sequence[Factor]) -> set[Variable]:
@@ -166,8 +177,9 @@ def by_coordinate(factor: Factor) -> Factor:
 def _merged(variable: Variable, parts: list[tuple[Ints, Ints, Floats]]) -> Entries:
     _, rows, ids, weights = _without_zeros(Entries(variable, *map(np.concatenate, zip(*parts, strict=True))))
     keys = rows * (int(ids.max(initial=0)) + 1) + ids
-    order = np.argsort(keys, kind="stable")
-    is_first = np.diff(keys[order], prepend=-1) != 0
+    order = keys.argsort(kind="stable")
+    keys, is_first = keys[order], np.ones(len(keys), bool)
+    is_first[1:] = keys[1:] != keys[:-1]
     weights = weights[order] if is_first.all() else np.add.reduceat(weights[order], np.flatnonzero(is_first))
     return _without_zeros(Entries(variable, rows[order[is_first]], ids[order[is_first]], weights))
 

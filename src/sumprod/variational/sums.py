@@ -19,7 +19,7 @@ class Multiples:
 
     def __init__(self, entries: Entries, count: int) -> None:
         self.variables, self.count, self.entries = [entries.variable], count, entries
-        self.is_coupled = bool((np.diff(entries.rows) == 0).any())
+        self.is_coupled = entries.is_coupled
         self._one_a_row = not self.is_coupled and len(entries.rows) == count
 
     def _totals(self, values: Floats) -> Any:
@@ -109,26 +109,29 @@ class Sum:
         self.offset = rows.flat(value.offset)
         self.terms: list[Any] = [Multiples(each, rows.count) for each in entries]
         self.terms += [Product(term) if isinstance(term.other, Variable) else Projection(term) for term in products]
-        used = [variable for term in self.terms for variable in term.variables]
+        self._used = used = [variable for term in self.terms for variable in term.variables]
         # Elements of these meet in one row, so they cannot all move to their own best at once.
         self.coupled = {variable for variable in used if used.count(variable) > 1}
         self.coupled |= {term.variables[0] for term in self.terms if term.is_coupled}
         self.multiplied = {each for term in self.terms if isinstance(term, Product) for each in term.variables}
         self.squared = {term.variables[0] for term in self.terms if isinstance(term, Product) and term.is_coupled}
+        self._square: tuple[list[Any], Floats] | None = None
         self._kept: dict[tuple[Any, str], tuple[list[Any], Floats]] = {}
 
     def _moment(self, term: Any, which: str, beliefs: Beliefs) -> Floats:
         sources, kept = [beliefs[variable] for variable in term.variables], self._kept.get((term, which))
         if kept is None or kept[0] != sources:
             if which == "variance" and isinstance(term, Product):
-                values = np.maximum(term.mean_square(beliefs) - self._moment(term, "mean", beliefs) ** 2, 0)
+                values = term.mean_square(beliefs)
+                values -= self._moment(term, "mean", beliefs) ** 2
+                np.maximum(values, 0, out=values)
             else:
                 values = getattr(term, which)(beliefs)
             kept = self._kept[term, which] = sources, values
         return kept[1]
 
     def mean(self, beliefs: Beliefs) -> Floats:
-        total = np.array(self.offset)
+        total = self.offset.copy()
         for term in self.terms:
             total += self._moment(term, "mean", beliefs)
         return total
@@ -138,6 +141,12 @@ class Sum:
         for term in self.terms:
             total += self._moment(term, "variance", beliefs)
         return total
+
+    def mean_square(self, beliefs: Beliefs) -> Floats:
+        sources = [beliefs[variable] for variable in self._used]
+        if self._square is None or self._square[0] != sources:
+            self._square = sources, self.mean(beliefs) ** 2 + self.variance(beliefs)
+        return self._square[1]
 
     def messages(self, variable: Variable, beliefs: Beliefs, slope: Floats, precision: Floats) -> list[Message]:
         """Pass back a Gaussian message to the sum, given by its slope at the sum's mean and its precision."""

@@ -29,13 +29,13 @@ class Scatter(NamedTuple):
     def about(self, centres: Floats) -> "Scatter":
         move = self.centres - centres
         first = self.first + self.counts[:, np.newaxis] * move
-        second = self.second + np.einsum("ki,kj->kij", move, first) + np.einsum("ki,kj->kij", self.first, move)
+        second = self.second + move[:, :, None] * first[:, None] + self.first[:, :, None] * move[:, None]
         return Scatter(centres, self.counts, first, second)
 
 
 def scores(points: Floats, centres: Floats, precisions: Floats, constants: Floats) -> Floats:
     """constant - (x - centre)' precision (x - centre) / 2, with shape (components, points)."""
-    roots = np.ascontiguousarray(np.swapaxes(np.linalg.cholesky(precisions / 2), 1, 2))
+    roots = np.ascontiguousarray(np.linalg.cholesky(precisions / 2, upper=True))
     found, centres, constants = (
         np.empty((len(centres), points.shape[1])),
         np.array(centres, order="C"),
@@ -62,7 +62,6 @@ def scatter(points: Floats, centres: Floats, weights: Floats) -> Scatter:
 
     for_each(task, range(len(spans)))
     sums = parts.sum(axis=0)
-    sums += np.swapaxes(np.tril(sums, -1), 1, 2)
     return Scatter(centres, sums[:, -1, -1], sums[:, -1, :-1], sums[:, :-1, :-1])
 
 
@@ -131,7 +130,7 @@ def _score(
 def _scatter(
     points: Floats, centres: Floats, weights: Floats, first: int, last: int, sums: Floats, work: Floats
 ) -> None:
-    """Add to the lower triangle of each component's weighted outer square of (x - centre, 1)."""
+    """Add to each component's weighted outer square of (x - centre, 1)."""
     dimension = len(points)
     ones, lanes = work[dimension], work[dimension + 2]
     for lane in range(_BLOCK):
@@ -148,3 +147,4 @@ def _scatter(
                     scaled[lane] = weight[lane] * centred[lane]
                 for other in range(axis + 1):
                     sums[component, axis, other] += _dot(scaled, work[other], lanes)
+                    sums[component, other, axis] = sums[component, axis, other]

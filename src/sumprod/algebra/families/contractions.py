@@ -1,6 +1,7 @@
 """Sums over a plate of rows that each pick vectors or matrices by index. None copies out what a row picks."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -32,7 +33,10 @@ def gathered_sums(count: int, targets: Ints, table: Floats, sources: Ints, weigh
     shares = thread_count() if width >= _WIDE and len(targets) * width > _CELLS_A_CALL / 8 else 1
     for rows in _slices(len(targets), width // shares):
         task = functools.partial(run, sums, _plain(targets[rows]), flat, _plain(sources[rows]), weights[rows], shares)
-        for_each(task, range(shares))
+        if shares == 1:
+            task(0)
+        else:
+            for_each(task, range(shares))
     return sums.reshape(count, *table.shape[1:])
 
 
@@ -71,11 +75,11 @@ def transformed(matrices: Floats, ids: Ints, vectors: Floats) -> Floats:
 
 def _plain(array: Any) -> Any:
     """Each layout of an array, and a read-only one, would compile a kernel again."""
-    return np.require(array, requirements=("C", "W"))
+    return array if array.flags.carray else np.array(array, order="C")
 
 
 def _rows_of(table: Floats) -> Floats:
-    return _plain(table.reshape(len(table), int(np.prod(table.shape[1:]))))
+    return _plain(table.reshape(len(table), math.prod(table.shape[1:])))
 
 
 def _slices(count: int, width: int) -> list[slice]:

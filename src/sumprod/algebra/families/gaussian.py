@@ -60,10 +60,18 @@ class VectorGaussian(Gaussian):
         self.cov, self._log_determinants = inverse_and_log_determinant(precision)
         if known is not None:
             self.cov[fixed] = 0
-        self.variance = np.diagonal(self.cov, axis1=1, axis2=2).copy()
+        self.variance = self.cov.diagonal(0, 1, 2).copy()
 
     def step(self, slope: Floats) -> Floats:
         return np.einsum("nij,nj->ni", self.cov, slope)
+
+    def mapped(self, matrix: Floats, dual: Floats) -> Self:
+        """The belief of `matrix @ x`, where none is known. `dual` is the transpose of the matrix's inverse."""
+        moved = self.at(self.mean @ matrix.T)
+        moved.cov, moved.precision = _congruent(matrix, self.cov), _congruent(dual, self.precision)
+        moved.variance = moved.cov.diagonal(0, 1, 2).copy()
+        moved._log_determinants = self._log_determinants + 2 * np.linalg.slogdet(dual)[1]
+        return moved
 
     @functools.cached_property
     def second_moments(self) -> Floats:
@@ -74,14 +82,21 @@ class VectorGaussian(Gaussian):
         return 0.5 * (self._unknowns() * (1 + LOG_TWO_PI) - float(self._log_determinants.sum()))
 
 
+def _congruent(matrix: Floats, symmetric: Floats) -> Floats:
+    """`matrix @ each @ matrix.T`, as two large products in place of many small ones."""
+    for _ in range(2):
+        symmetric = (symmetric.mT.reshape(-1, len(matrix)) @ matrix.T).reshape(symmetric.shape)
+    return symmetric
+
+
 def log_determinant(matrices: Floats) -> Floats:
     """Raises `LinAlgError` unless every matrix is positive definite."""
-    return 2 * np.log(np.diagonal(np.linalg.cholesky(matrices), axis1=-2, axis2=-1)).sum(axis=-1)
+    return 2 * np.log(np.linalg.cholesky(matrices).diagonal(0, -2, -1)).sum(axis=-1)
 
 
 def inverse_and_log_determinant(matrices: Floats) -> tuple[Floats, Floats]:
     logs, inverse = log_determinant(matrices), np.linalg.inv(matrices)
-    return 0.5 * (inverse + np.swapaxes(inverse, -1, -2)), logs
+    return 0.5 * (inverse + inverse.mT), logs
 
 
 def log_density(distance: Floats, variance: Floats) -> Floats:

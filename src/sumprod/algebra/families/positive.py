@@ -31,7 +31,7 @@ class Gamma:
 
     def entropy(self) -> float:
         scale = gamma_log_normaliser(self.concentration, self.rate)
-        return float(np.sum(scale - (self.concentration - 1) * self.log + self.concentration))
+        return float((scale - (self.concentration - 1) * self.log + self.concentration).sum())
 
 
 class Wishart:
@@ -49,7 +49,7 @@ class Wishart:
     def entropy(self) -> float:
         scale = wishart_log_normaliser(self.degrees, self._log_rate, self.dimension)
         return float(
-            np.sum(scale - (self.degrees - self.dimension - 1) / 2 * self.log + self.degrees * self.dimension / 2)
+            (scale - (self.degrees - self.dimension - 1) / 2 * self.log + self.degrees * self.dimension / 2).sum()
         )
 
 
@@ -63,7 +63,7 @@ class Dirichlet:
         self.log = digamma(concentration) - digamma(total)
 
     def entropy(self) -> float:
-        return float(dirichlet_log_normaliser(self.concentration).sum() - np.sum((self.concentration - 1) * self.log))
+        return float(dirichlet_log_normaliser(self.concentration).sum() - np.vdot(self.concentration - 1, self.log))
 
 
 def gamma_log_normaliser(concentration: Floats, rate: Floats) -> Floats:

@@ -1,7 +1,6 @@
 """Coordinate ascent: one variable at a time takes the belief that most raises the bound."""
 
 import contextlib
-import itertools
 import math
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
@@ -21,10 +20,11 @@ from sumprod.variational.vmp.beliefs import belief_of, gaussian_belief, standard
 from sumprod.variational.vmp.means import meeting, solve_means
 from sumprod.variational.vmp.merging import merges
 from sumprod.variational.vmp.rules import Messenger
+from sumprod.variational.vmp.scales import Scale, scales
 from sumprod.variational.vmp.symmetries import Symmetry, symmetries
 
-_CENTRING_PERIOD = 4
 _SLOW = 1e-4  # Merges are tried once an iteration gains less than this share of the bound.
+_CREEPING = 0.3  # Of the gain before.
 _SWEEPS_A_START, _SWEEPS_A_MERGE = 8, 20
 _HALVINGS = 60
 
@@ -42,7 +42,9 @@ class Ascent(Run):
         for rule in rules:
             for variable in rule.unknowns:
                 self._rules_of[variable].append(rule)
-        self.is_exact = all(len(rule.unknowns) <= 1 and not rule.coupled and not rule.curved for rule in rules)
+        self._coupled = {variable for rule in rules for variable in rule.coupled}
+        self._curved = {variable for rule in rules for variable in rule.curved}
+        self.is_exact = all(len(rule.unknowns) <= 1 for rule in rules) and not self._coupled and not self._curved
         # Means go before spreads, which would otherwise start from the error of a vague prior's mean.
         self._order = sorted(
             variables, key=lambda each: (each.family in SELECTORS, each.family not in GAUSSIANS, each in start)
@@ -59,6 +61,10 @@ class Ascent(Run):
             and any(rule.selector is variable and len(rule.unknowns) > 1 for rule in others)
         ]
         self._meeting = meeting(variables, rules)
+        self._scales: Mapping[Variable, Scale] = {}
+        # The bound's own size depends on the data's units, and may be near zero.
+        self._least_size = max(sum(rule.plate.rows.count // rule.plate.rows.alternatives for rule in rules), 1)
+        self._gain = math.inf
         self._begin(random, start)
         self.bound, self._iterations, self._next_merge, self._next_joint = -math.inf, 0, 1, 2
 
@@ -71,7 +77,7 @@ class Ascent(Run):
                 message = _without_flat(message)
             self.beliefs[variable] = belief_of(variable, message, self.beliefs.get(variable))
         multiplied = {variable for rule in self.rules for variable in rule.multiplied}
-        self._narrow({variable for rule in self.rules for variable in rule.curved} - multiplied - set(start))
+        self._narrow(self._curved - multiplied - set(start))
         told_apart = {}
         for variable, rules in self._rules_of.items():
             prior, choosing = self.beliefs[variable], [rule for rule in rules if rule.selector is variable]
@@ -123,10 +129,6 @@ class Ascent(Run):
     def iterate(self) -> float:
         before, self._iterations = self.bound, self._iterations + 1
         self._sweep()
-        if self._symmetries and self._iterations % _CENTRING_PERIOD == 0:
-            for symmetry in itertools.chain.from_iterable(self._symmetries.values()):
-                self._try(symmetry.centred(self.beliefs))
-            self.bound = lower_bound(self.rules, self.beliefs)
         swept = self.bound
         if self._meeting and self._iterations >= self._next_joint:
             self._solve_jointly()
@@ -135,13 +137,20 @@ class Ascent(Run):
         if self._iterations >= self._next_merge and self.bound - before < _SLOW * abs(self.bound):
             has_merged = any(self._merge(selector) for selector in self._learning_selectors)
             self._next_merge = self._iterations + 1 if has_merged else 2 * self._iterations
-        return max(self.bound - before, 0.0) / max(abs(self.bound), 1.0)
+        gain, size = max(self.bound - before, 0.0), max(abs(self.bound), self._least_size)
+        # Any sooner, a precision could shut off a plate that has yet to find its pattern in the data.
+        if _CREEPING * self._gain < gain < _SLOW * size:
+            self._scales = self._scales or scales(self._rules_of)
+        self._gain = gain
+        return gain / size
 
     def _sweep(self) -> None:
         for variable in self._order:
             self._update(variable)
             for symmetry in self._symmetries.get(variable, ()):
-                self._try(symmetry.rotated(self.beliefs), unchanged=symmetry.rule)
+                self._try(symmetry.rotated(self.beliefs), symmetry.rule)
+                for side in (0, 1):
+                    self.beliefs.update(symmetry.shifted(side, self.beliefs))
         self.bound = lower_bound(self.rules, self.beliefs)
 
     def _merge(self, selector: Variable) -> bool:
@@ -159,7 +168,7 @@ class Ascent(Run):
             self.beliefs, self.bound = dict(beliefs), bound
         return False
 
-    def _try(self, moved: Beliefs, unchanged: Messenger | None = None) -> bool:
+    def _try(self, moved: Beliefs, unchanged: Messenger) -> None:
         """Take these beliefs and refit their priors' parameters, unless that lowers the bound."""
         parents = [each for variable in moved for each in self._rules_of[variable][0].unknowns if each not in moved]
         changed = list(dict.fromkeys([*moved, *parents]))
@@ -172,30 +181,32 @@ class Ascent(Run):
                 self.beliefs[variable].entropy() for variable in changed
             )
 
-        if not moved or (unchanged and set(parents) & set(unchanged.unknowns)):
-            return False
-        before, old = share(), dict(self.beliefs)
-        self.beliefs.update(moved)
-        if share() >= before:
-            return True
-        self.beliefs.update(old)
-        return False
+        if moved and set(parents).isdisjoint(unchanged.unknowns):
+            before, old = share(), dict(self.beliefs)
+            self.beliefs.update(moved)
+            if not share() >= before:
+                self.beliefs.update(old)
 
     def posteriors(self, report: Report) -> Posteriors:
         return Posteriors(self.beliefs, self.bound, report)
 
-    def message(self, variable: Variable) -> Message:
-        return total(each for rule in self._rules_of[variable] for each in rule.messages(variable, self.beliefs))
+    def message(self, variable: Variable, first: int = 0) -> Message:
+        """The sum from the variable's factors, from the `first` on. Its prior is number 0."""
+        rules = self._rules_of[variable][first:]
+        return total([each for rule in rules for each in rule.messages(variable, self.beliefs)])
 
     def _update(self, variable: Variable) -> None:
-        rules, message, current = self._rules_of[variable], self.message(variable), self.beliefs[variable]
-        if any(variable in rule.curved for rule in rules):
-            self._search(variable, current, *message)
-        elif any(variable in rule.coupled for rule in rules):
+        current = self.beliefs[variable]
+        if variable in self._curved:
+            self._search(variable, current, *self.message(variable))
+        elif variable in self._coupled:
+            message = self.message(variable)
             self.beliefs[variable] = belief_of(variable, message, current).at(current.mean)
             solve_means(self.beliefs, {variable: message[0]}, self.message)
+        elif variable in self._scales:
+            self.beliefs.update(self._scales[variable].settled(self.beliefs, self.message(variable, first=1)))
         else:
-            self.beliefs[variable] = belief_of(variable, message, current)
+            self.beliefs[variable] = belief_of(variable, self.message(variable), current)
 
     def _solve_jointly(self) -> None:
         """Move the means of variables that meet in factors, which creep when they take turns if they are correlated."""
@@ -232,7 +243,7 @@ class Ascent(Run):
 
 def lower_bound(rules: Sequence[Messenger], beliefs: Beliefs) -> float:
     """The expected log of every factor, plus the entropy of every belief."""
-    bound = sum(belief.entropy() for belief in beliefs.values())
+    bound = sum([belief.entropy() for belief in beliefs.values()])
     for rule in rules:
         expected, name = rule.expected_log(beliefs), rule.plate.factor.name
         if expected == -math.inf and not rule.plate.factor.parts["value"].terms and rule.plate.factor.variable:

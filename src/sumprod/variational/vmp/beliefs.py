@@ -20,12 +20,14 @@ _FAMILIES = {"gamma": Gamma, "wishart": Wishart, "beta": Dirichlet, "dirichlet":
 def total(messages: Iterable[Message]) -> Message:
     """Add messages. They are fresh arrays, or small ones that broadcast, so the largest takes the sum."""
     sums = []
-    for parts in zip(*messages, strict=True):
-        largest, *rest = sorted(parts, key=np.size, reverse=True)
-        if rest:
-            largest = np.require(largest, float, ("W", "O"))
+    for largest, *rest in zip(*messages, strict=True):
         for part in rest:
-            largest += part
+            if part.size > largest.size:
+                largest, part = part, largest
+            if largest.flags.owndata and largest.flags.writeable and largest.dtype == float:
+                largest += part
+            else:
+                largest = np.add(largest, part, dtype=float)
         sums.append(largest)
     return tuple(sums)
 

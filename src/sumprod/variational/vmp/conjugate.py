@@ -5,12 +5,17 @@ from scipy.special import gammaln
 
 from sumprod.algebra.arrays import Floats
 from sumprod.algebra.families import positive
-from sumprod.algebra.families.contractions import gathered_sums, paired_dots
+from sumprod.algebra.families.contractions import gathered_sums
 from sumprod.algebra.families.discrete import weighted
 from sumprod.variational.expressions import Variable
 from sumprod.variational.plates import Plate
 from sumprod.variational.sums import Beliefs, Message
 from sumprod.variational.vmp.rules import Argument, Messenger
+
+
+def _own(variable: Variable, weights: Floats, rows: Floats) -> Floats:
+    """Weigh the rows of a variable's declaration, and add each element's alternatives."""
+    return (rows.T * weights).T.reshape(variable.size, len(rows) // max(variable.size, 1), *rows.shape[1:]).sum(axis=1)
 
 
 class GammaRule(Messenger):
@@ -34,19 +39,16 @@ class GammaRule(Messenger):
 class WishartRule(Messenger):
     def __init__(self, plate: Plate) -> None:
         super().__init__(plate)
-        self.value, self.rate, self.degrees = Argument(plate, "value"), Argument(plate, "rate"), plate.known("degrees")
+        self.value, self._rates, self.degrees = Argument(plate, "value"), plate.known("rate"), plate.known("degrees")
         (self.dimension, _) = plate.factor.parts["rate"].event
-        self._constant = -positive.wishart_log_normaliser(self.degrees, self.rate.log({}), self.dimension)
+        self._constant = -positive.wishart_log_normaliser(self.degrees, Argument(plate, "rate").log({}), self.dimension)
 
     def expected_logs(self, beliefs: Beliefs) -> Floats:
-        traces = paired_dots(
-            self.rate.belief(beliefs).mean, self.rate.ids, self.value.belief(beliefs).mean, self.value.ids
-        )
+        traces = (self._rates * self.value.belief(beliefs).mean[self.value.ids]).sum(axis=(1, 2))
         return self._constant + ((self.degrees - self.dimension - 1) * self.value.log(beliefs) - traces) / 2
 
     def weighted_messages(self, variable: Variable, beliefs: Beliefs, weights: Floats) -> list[Message]:
-        rates = gathered_sums(variable.size, self.value.ids, self.rate.belief(beliefs).mean, self.rate.ids, weights)
-        return [(self.value.sums(weights * self.degrees), rates)]
+        return [(_own(variable, weights, self.degrees), _own(variable, weights, self._rates))]
 
 
 class DirichletRule(Messenger):
@@ -65,7 +67,7 @@ class DirichletRule(Messenger):
         )
 
     def weighted_messages(self, variable: Variable, beliefs: Beliefs, weights: Floats) -> list[Message]:
-        return [(gathered_sums(variable.size, self.value.ids, self.concentration, np.arange(len(weights)), weights),)]
+        return [(_own(variable, weights, self.concentration),)]
 
 
 class CategoricalRule(Messenger):

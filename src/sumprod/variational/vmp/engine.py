@@ -23,7 +23,8 @@ class VariationalEngine(ModelEngine):
     Parameters
     ----------
     max_iterations, tolerance
-        A run ends when an iteration raises the bound by at most `tolerance` times its size.
+        A run ends when an iteration raises the bound by at most `tolerance` times its size, which counts as at least
+        the number of factors.
     seed, restarts
         Mixtures and products start at random. The answer is the run with the highest bound.
     start
@@ -64,7 +65,9 @@ class VariationalEngine(ModelEngine):
 
     def _run(self, stream: np.random.Generator) -> Ascent:
         rules = [rule.at(plate) for rule, plate in zip(self._rules, self._plates, strict=True)]
-        return Ascent(self._variables, rules, copy.deepcopy(stream), self._start)
+        # Copying a stream costs as much as an iteration of a small model, and only these draw from it.
+        draws = any(rule.selector or rule.multiplied for rule in rules)
+        return Ascent(self._variables, rules, copy.deepcopy(stream) if draws else stream, self._start)
 
     def _best(self) -> tuple[Posteriors, np.random.Generator]:
         runs = ((self._finished(self._run(stream)), stream) for stream in self._streams)

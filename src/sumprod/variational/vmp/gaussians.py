@@ -31,15 +31,13 @@ class ScalarRule(_OverSum):
         super().__init__(plate)
         self.precision = Argument(plate, "precision")
 
-    def _squares(self, beliefs: Beliefs) -> Floats:
-        return self.sum.mean(beliefs) ** 2 + self.sum.variance(beliefs)
-
     def expected_logs(self, beliefs: Beliefs) -> Floats:
-        return (self.precision.log(beliefs) - LOG_TWO_PI - self.precision.mean(beliefs) * self._squares(beliefs)) / 2
+        squares = self.sum.mean_square(beliefs)
+        return (self.precision.log(beliefs) - LOG_TWO_PI - self.precision.mean(beliefs) * squares) / 2
 
     def weighted_messages(self, variable: Variable, beliefs: Beliefs, weights: Floats) -> list[Message]:
         if variable is self.precision.variable:
-            rates = self.precision.sums(weights * self.precision.weights * self._squares(beliefs))
+            rates = self.precision.sums(weights * self.precision.weights * self.sum.mean_square(beliefs))
             return [(self.precision.sums(weights) / 2, rates / 2)]
         precision = weights * self.precision.mean(beliefs)
         return self.sum.messages(variable, beliefs, -precision * self.sum.mean(beliefs), precision)
@@ -73,7 +71,7 @@ class VectorRule(Messenger):
         difference = residual(plate.factor)
         self.offset = plate.rows.flat(difference.offset, difference.event)
         self.entries, self.precision = plate.rows.entries(difference.terms), Argument(plate, "precision")
-        self.coupled = {each.variable for each in self.entries if (np.diff(each.rows) == 0).any()}
+        self.coupled = {each.variable for each in self.entries if each.is_coupled}
 
     def _residuals(self, beliefs: Beliefs) -> Floats:
         parts = (
@@ -121,7 +119,7 @@ class ComponentsRule(Messenger):
         self.points = np.array((points if plate.rows.kept is None else points[plate.rows.kept]).T, order="C")
         self.offset, self.entries = few.flat(mean.offset, mean.event), few.entries(mean.terms)
         self.precision = Argument(Plate(factor, few), "precision")
-        self.coupled = {each.variable for each in self.entries if (np.diff(each.rows) == 0).any()}
+        self.coupled = {each.variable for each in self.entries if each.is_coupled}
         self._kept: tuple[Any, components.Scatter] | None = None
 
     def _means(self, beliefs: Beliefs) -> tuple[Floats, Floats]:
@@ -153,12 +151,12 @@ class ComponentsRule(Messenger):
     def expected_log(self, beliefs: Beliefs) -> float:
         means, covs = self._means(beliefs)
         (precisions, peaks), found = self._densities(beliefs, covs), self._scatter(beliefs, means)
-        return float(found.counts @ peaks - np.sum(precisions * found.second) / 2)
+        return float(found.counts @ peaks - np.vdot(precisions, found.second) / 2)
 
     def messages(self, variable: Variable, beliefs: Beliefs) -> list[Message]:
         means, covs = self._means(beliefs)
-        precisions, peaks = self._densities(beliefs, covs)
         if variable is self.selector:
+            precisions, peaks = self._densities(beliefs, covs)
             try:
                 return [(self.to_selector(components.scores(self.points, means, precisions, peaks)),)]
             except np.linalg.LinAlgError:
@@ -168,6 +166,7 @@ class ComponentsRule(Messenger):
             rates = _scaled(self.precision.weights, found.second + _scaled(found.counts, covs))
             return [(self.precision.sums(found.counts), _summed(variable, self.precision.ids, rates))]
         _, rows, ids, weights = next(each for each in self.entries if each.variable is variable)
+        precisions = self._densities(beliefs, covs)[0]
         slopes = weights[:, np.newaxis] * np.einsum("kij,kj->ki", precisions, found.first)[rows]
         matrices = _scaled(weights**2 * found.counts[rows], precisions[rows])
         return [(_summed(variable, ids, slopes), _summed(variable, ids, matrices))]

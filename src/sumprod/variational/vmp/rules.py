@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints, log
+from sumprod.algebra.arrays import Floats, Ints, frozen, log
 from sumprod.algebra.families.discrete import weighted
 from sumprod.algebra.families.gaussian import log_determinant
 from sumprod.algebra.families.positive import Point
 from sumprod.variational.expressions import Variable
 from sumprod.variational.plates import Plate
 from sumprod.variational.sums import Beliefs, Message
+
+_ONE, _ZERO = frozen(np.ones(1)), frozen(np.zeros(1))
 
 
 class Argument:
@@ -28,7 +30,7 @@ class Argument:
             return
         table = part.offset.reshape(-1, *part.event)
         self.ids = rows.flat(np.arange(len(table)).reshape(part.offset.shape[: part.offset.ndim - len(part.event)]))
-        self.weights, self.log_weights, self.size = rows.flat(np.ones(1)), rows.flat(np.zeros(1)), len(table)
+        self.weights, self.log_weights, self.size = rows.flat(_ONE), rows.flat(_ZERO), len(table)
         if role == "probability":
             table = np.stack([1 - table, table], axis=1)
         self._point = Point(table, log_determinant(table) if len(part.event) == 2 else log(table))
@@ -45,9 +47,8 @@ class Argument:
     def picked(self, table: Floats) -> Floats:
         return table[0] if self.size == 1 else table[self.ids]
 
-    def sums(self, values: Any) -> Any:
+    def sums(self, values: Floats) -> Any:
         """Add a number from each row to its element."""
-        values = np.broadcast_to(values, self.ids.shape)
         return values.sum(keepdims=True) if self.size == 1 else np.bincount(self.ids, values, self.size)
 
 
@@ -64,6 +65,7 @@ class Messenger:
 
     def __init__(self, plate: Plate) -> None:
         self.plate, self.unknowns = plate, plate.factor.unknowns
+        self._ones = plate.rows.flat(_ONE)
         self.selector = plate.factor.selector and plate.factor.selector.variable
         if plate.factor.selector:
             self.chosen_by = plate.rows.each(plate.factor.selector.ids)
@@ -77,7 +79,7 @@ class Messenger:
 
     def expected_log(self, beliefs: Beliefs) -> float:
         logs = self.expected_logs(beliefs)
-        return float(np.sum(weighted(self.weights(beliefs), logs) if self.selector else logs))
+        return float((weighted(self.weights(beliefs), logs) if self.selector else logs).sum())
 
     def messages(self, variable: Variable, beliefs: Beliefs) -> list[Message]:
         if variable is self.selector:
@@ -85,7 +87,7 @@ class Messenger:
         return self.weighted_messages(variable, beliefs, self.weights(beliefs))
 
     def weights(self, beliefs: Beliefs) -> Floats:
-        return self.choices(beliefs).T.ravel() if self.selector else np.broadcast_to(1.0, self.plate.rows.count)
+        return self.choices(beliefs).T.ravel() if self.selector else self._ones
 
     def choices(self, beliefs: Beliefs) -> Floats:
         """The probability of each alternative, with shape (alternatives, elements)."""

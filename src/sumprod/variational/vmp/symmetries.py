@@ -2,7 +2,7 @@
 
 The data see only u . v, which is the same for (A u) . (A'^-1 v), and for u . (v - c) + u . c where a bias takes up the
 last term. So only the priors pull along those directions, and weakly. These moves go there in one step, after
-Luttinen and Ilin's rotations for factor analysis. They are proposals: one is kept only if it raises the bound.
+Luttinen and Ilin's rotations for factor analysis. A rotation is kept only if it raises the bound.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,18 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sumprod.algebra.arrays import Floats
+from sumprod.algebra.families.contractions import gathered_sums
 from sumprod.algebra.families.gaussian import Gaussian, VectorGaussian
 from sumprod.variational.expressions import Variable
 from sumprod.variational.sums import Beliefs, Multiples, Product
+from sumprod.variational.vmp.beliefs import total
 from sumprod.variational.vmp.gaussians import ScalarRule
 from sumprod.variational.vmp.rules import Messenger
 
 
 class Symmetry(NamedTuple):
-    rule: Messenger
+    rule: ScalarRule
+    product: Product
     sides: list[Variable]
     priors: list[Messenger]
-    biases: list[Variable | None]  # For each side, a scalar that the same rows index in the same way.
+    # For each side, a scalar that the same rows index in the same way, with its prior.
+    biases: list[tuple[Variable, Messenger] | None]
 
     def rotated(self, beliefs: Beliefs) -> dict[Variable, Any]:
         """Make both sides' second moments diagonal, and give each axis the scale that the priors like best."""
@@ -44,44 +48,54 @@ class Symmetry(NamedTuple):
         forward, backward = (axes * scales).T @ np.linalg.inv(root), (root @ axes / scales).T
         return {self.sides[0]: _mapped(left, forward, backward), self.sides[1]: _mapped(right, backward, forward)}
 
-    def centred(self, beliefs: Beliefs) -> dict[Variable, Any]:
-        """Move each side's mean over its elements into the other side's bias."""
-        moved: dict[Variable, Any] = {}
-        for side, bias in enumerate(self.biases):
-            if bias is not None:
-                ours, theirs = ({**beliefs, **moved}[each] for each in (self.sides[side], self.sides[1 - side]))
-                centre = theirs.mean.mean(axis=0)
-                moved[self.sides[1 - side]] = theirs.at(theirs.mean - centre)
-                moved[bias] = beliefs[bias].at(beliefs[bias].mean + np.dot(ours.mean, centre))
-        return moved
+    def shifted(self, side: int, beliefs: Beliefs) -> dict[Variable, Any]:
+        """Take one vector from all the other side's elements, and add its product with this side to this side's bias.
+
+        No row's mean changes. The two priors and the rows' variances are quadratic in the vector, so the best is exact.
+        """
+        if (found := self.biases[side]) is None:
+            return {}
+        (bias, bias_prior), moving = found, self.sides[1 - side]
+        ours, theirs = beliefs[self.sides[side]], beliefs[moving]
+        our_ids, their_ids = (
+            self.product.ids[self.product.variables.index(each)] for each in (self.sides[side], moving)
+        )
+        vectors = ours.mean.reshape(len(ours.mean), -1)
+        count, width = vectors.shape
+        covs = (ours.cov if moving.event else ours.variance).reshape(count, width, width)
+        weights = self.rule.weights(beliefs) * self.rule.precision.mean(beliefs) * self.product.weights**2
+        sums = gathered_sums(count, our_ids, theirs.mean, their_ids, weights).reshape(count, width)
+        slopes, precisions = total(self.priors[1 - side].messages(moving, beliefs))
+        bias_slopes, bias_precisions = total(bias_prior.messages(bias, beliefs))
+        slope = np.einsum("nij,nj->i", covs, sums) - slopes.sum(axis=0) + bias_slopes @ vectors
+        curvature = np.tensordot(np.bincount(our_ids, weights, count), covs, 1) + precisions.sum(axis=0)
+        shift = np.linalg.lstsq(curvature + (vectors.T * bias_precisions) @ vectors, slope)[0]
+        return {moving: theirs.at(theirs.mean - shift), bias: beliefs[bias].at(beliefs[bias].mean + vectors @ shift)}
 
 
 def symmetries(rules: Sequence[Messenger], rules_of: Mapping[Variable, Sequence[Messenger]]) -> Iterator[Symmetry]:
     """The products of two plates that nothing else reads."""
     for rule in rules:
-        terms = rule.sum.terms if isinstance(rule, ScalarRule) else []
-        for product in (term for term in terms if isinstance(term, Product)):
-            if all(
-                each.size and each.observed is None and len(rules_of[each]) == 2 and each not in rule.coupled
-                for each in product.variables
-            ):
+        if not isinstance(rule, ScalarRule):
+            continue
+        own = [each for each in rule.unknowns if len(rules_of[each]) == 2 and each not in rule.coupled]
+        priors = {each: rules_of[each][0] for each in own if each.size and each.observed is None}
+        for product in (term for term in rule.sum.terms if isinstance(term, Product)):
+            if all(each in priors for each in product.variables):
                 # The side whose prior is fixed goes first.
-                order = sorted((0, 1), key=lambda side: len(rules_of[product.variables[side]][0].unknowns))
-                biases = [_bias(terms, product, side) for side in order]
-                sides = [product.variables[side] for side in order]
-                yield Symmetry(rule, sides, [rules_of[each][0] for each in sides], biases)
+                sides = sorted(product.variables, key=lambda side: len(priors[side].unknowns))
+                biases = [_bias(rule, product, side, priors) for side in sides]
+                yield Symmetry(rule, product, sides, [priors[side] for side in sides], biases)
 
 
-def _bias(terms: Sequence[Any], product: Product, side: int) -> Variable | None:
-    for variable, _, ids, weights in (term.entries for term in terms if isinstance(term, Multiples)):
-        is_alike = np.array_equal(ids, product.ids[side]) and np.array_equal(weights, product.weights)
-        if (
-            is_alike
-            and not variable.event
-            and variable.size == product.variables[side].size
-            and variable.observed is None
-        ):
-            return variable
+def _bias(
+    rule: ScalarRule, product: Product, side: Variable, priors: Mapping[Variable, Messenger]
+) -> tuple[Variable, Messenger] | None:
+    side_ids = product.ids[product.variables.index(side)]
+    for variable, _, ids, weights in (term.entries for term in rule.sum.terms if isinstance(term, Multiples)):
+        is_alike = np.array_equal(ids, side_ids) and np.array_equal(weights, product.weights)
+        if is_alike and variable in priors and not variable.event and variable.size == side.size:
+            return variable, priors[variable]
     return None
 
 
@@ -98,5 +112,5 @@ def _second_moment(belief: Gaussian) -> Floats:
 def _mapped(belief: Gaussian, matrix: Floats, dual: Floats) -> Gaussian:
     """The belief of `matrix @ x`. `dual` is the transpose of its inverse."""
     if isinstance(belief, VectorGaussian):
-        return VectorGaussian(belief.mean @ matrix.T, dual @ belief.precision @ dual.T)
+        return belief.mapped(matrix, dual)
     return Gaussian(belief.mean * matrix[0, 0], belief.precision * dual[0, 0] ** 2)
