@@ -13,6 +13,7 @@ from random_models import random_evidence, random_model
 import sumprod as sp
 from sumprod.loopy.kikuchi import rules
 from sumprod.runtime import jit_mode
+from sumprod.structure.regions import as_tuples
 
 AGREE = np.array([[1.0, -1.0], [-1.0, 1.0]])
 
@@ -122,9 +123,9 @@ def test_free_energy_is_stationary_among_consistent_beliefs():
     factors = [group[row] for group in graph.factors for row in range(len(group))]
     scopes = [factor.group.scopes[factor.row] for factor in factors]
     scores = sum(graph.log_table(factor)[tuple(states[scope])] for factor, scope in zip(factors, scopes, strict=True))
-    loop = engine._start(engine._encode(None), 0)
+    loop = engine._loop(engine._encode(None), 0)
     list(loop.rounds(None))
-    marginalise = np.concatenate([rows[region] for region in loop.plan.outer_regions])
+    marginalise = np.concatenate([rows[region] for region in as_tuples(loop.plan.outer_regions)])
     joint = np.linalg.lstsq(marginalise, np.exp(loop.state.outer_beliefs))[0]
     assert_same(marginalise @ joint, np.exp(loop.state.outer_beliefs), 1e-10)
 
@@ -226,3 +227,22 @@ def test_stopping_early_warns_unless_it_was_asked_for():
 def test_bad_options_are_named(options):
     with pytest.raises(sp.QueryError, match=next(iter(options))):
         sp.infer(grid(2), "kikuchi", **options)
+
+
+def test_a_warm_start_is_quicker_and_forgets_the_old_evidence(monkeypatch):
+    from sumprod.loopy.kikuchi.double_loop import DoubleLoop
+
+    rng, graph, sweeps, sweep = np.random.default_rng(0), sp.FactorGraph(), [], DoubleLoop._sweep
+    x = graph.add_variables("x", shape=(5, 5), states=2)
+    pairs = graph.add_factors(sp.grid_edges(x), log_table=rng.normal(0, 0.5, (40, 2, 2)))
+    monkeypatch.setattr(DoubleLoop, "_sweep", lambda *given: sweeps.append(1) or sweep(*given))
+    engine = sp.infer(graph, "kikuchi")
+    first, cold = engine.marginals({"x[2,2]": 0}), len(sweeps)
+    again = engine.marginals({"x[2,2]": 0}, warm_start=first)
+    np.testing.assert_allclose(again.factor(pairs), first.factor(pairs), atol=1e-7)
+    assert len(sweeps) - cold < cold / 3
+    batch = [{"x[2,2]": 1}, {}]
+    np.testing.assert_allclose(engine.marginals(batch, warm_start=first)[x], engine.marginals(batch)[x], atol=1e-6)
+    for other in (sp.infer(graph, "kikuchi", loop_length=0).marginals(), sp.infer(graph).marginals()):
+        with pytest.raises(sp.QueryError, match="warm_start"):
+            engine.marginals(warm_start=other)

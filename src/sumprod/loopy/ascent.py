@@ -52,9 +52,7 @@ class BlockDual:
         is_forest = structure.is_forest and structure.order is None
         schedule = FROM_ROOTS if is_forest else ORDERED
         firsts, lasts = structure.ends(schedule, last=False), structure.ends(schedule, last=True)
-        shares = np.maximum(
-            problem.degrees - np.minimum(structure.sum_at_variables(firsts), structure.sum_at_variables(lasts)), 1
-        )
+        shares = np.maximum(problem.families.degrees - np.minimum(*map(structure.sum_at_variables, (firsts, lasts))), 1)
         self.parent_weights = firsts if is_forest else lasts
         loaded = problem.loaded(schedule, 1, arithmetic("max", False, precision))
         self.sweep_time = loaded.layout.sweep_time

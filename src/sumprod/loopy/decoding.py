@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints
+from sumprod.algebra.arrays import Flags, Floats, Ints
 from sumprod.loopy.feasible import FeasibleSearch
 from sumprod.loopy.run import NEVER, Run, Tuning
 
@@ -22,7 +22,7 @@ def decode(run: Run) -> Ints:
     return run.segments.best_states(fixing.log_beliefs())
 
 
-def score_bound(run: Run, parent_weights: Floats) -> Floats:
+def score_bound(run: Run, parent_weights: Flags) -> Floats:
     """No assignment scores more than the sum of the maxima of the parts that the messages split the score into."""
     totals, remainders = run.split(parent_weights)
     return totals + run.segments.peaks(remainders).sum(axis=1)

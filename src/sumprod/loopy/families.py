@@ -78,9 +78,11 @@ class Families:
         return incidence_of(Hypergraph(self.sizes, starts_of(lengths), members, np.arange(self.count)))
 
     @functools.cached_property
-    def most_neighbours(self) -> int:
-        """The most factors that any variable is in, or more."""
-        return sum(int(np.bincount(family.scopes.ravel()).max()) for family in self.families)
+    def degrees(self) -> Ints:
+        """The number of factors that each variable is in."""
+        scopes = [family.scopes for family in self.families]
+        members = np.concatenate([np.empty(0, np.int64), *scopes], axis=None)
+        return np.bincount(members, minlength=len(self.sizes)).astype(np.int32)
 
     def fits(self, model: Graph) -> bool:
         """Whether a model with new numbers still has these families."""

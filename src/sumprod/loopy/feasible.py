@@ -121,7 +121,7 @@ class FeasibleSearch:
         # The first states meet any linear code, where searches do badly.
         if self.scorer.log_score(np.zeros(len(allowed)), _first_marked(allowed, starts[:-1])) > -math.inf:
             return Verdict(False, None, 0)
-        domains = _domains(starts, allowed, sizes, self._is_constrained + 0.01)
+        domains = _domains(starts, allowed, sizes, np.where(self._is_constrained, 1.01, 0.01))
         outcome, search, spent = self._search(domains, np.zeros(len(allowed)), steps)
         if outcome != _SEARCHING:
             return Verdict(outcome == _IMPOSSIBLE, None, spent)

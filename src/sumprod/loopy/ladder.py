@@ -3,9 +3,10 @@
 On each rung a case runs in plain probabilities, and again in logs if its numbers leave their range.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,7 @@ _CASES_AT_ONCE, _BLOCK_BYTES = (32, 8), 2.5e8
 _LEAST_RANGE = 3.0
 _AS_GOOD_AS_ZERO = 100.0  # In logs.
 _SWEEPS_BETWEEN_GAPS = 100
+_ENTRIES_AT_ONCE = 1 << 16
 
 
 class Rung(NamedTuple):
@@ -77,7 +79,7 @@ class Solution:
         if len(keeps):
             self.parts.append((run, cases[keeps], keeps))
 
-    def gathered(self, read: Callable[[Run], Floats], shape: tuple[int, ...]) -> Floats:
+    def gathered(self, read: Callable[[Run], Any], shape: tuple[int, ...]) -> Floats:
         """Put together an array whose first axis is over cases, from one over the lanes of each run."""
         if len(self.parts) == 1 and self.parts[0][0].layout.cases == 1:
             return read(self.parts[0][0])
@@ -91,15 +93,19 @@ class Solution:
 
     def as_start(self, keeps_zeros: bool = False) -> Starter:
         """Start other runs from these messages. A lone case starts every case."""
-        families = self.problem.families.families
-        messages = []
-        for number, family in enumerate(families):
-            factors, shape = np.arange(len(family.scopes)), (len(family.scopes), sum(family.shape))
-            messages.append(self.gathered(lambda run: np.moveaxis(run.log_messages(number, factors), -1, 0), shape))  # noqa: B023
+        pieces = []
+        for number, family in enumerate(self.problem.families.families):
+            # A piece at a time, since working out where messages lie takes several times their room.
+            step = _ENTRIES_AT_ONCE // sum(family.shape) + 1
+            for first in range(0, len(family.scopes), step):
+                factors = range(first, min(first + step, len(family.scopes)))
+                read = functools.partial(_messages_by_case, number, np.arange(first, factors.stop))
+                pieces.append((number, factors, self.gathered(read, (len(factors), sum(family.shape)))))
 
         def start(run: Run, cases: Ints) -> None:
-            for number, logs in enumerate(messages):
-                run.set_messages(number, np.moveaxis(logs[cases % len(logs)], 0, -1), keeps_zeros)
+            for number, factors, logs in pieces:
+                own = np.moveaxis(logs[cases % len(logs)], 0, -1)
+                run.set_messages(number, np.arange(factors.start, factors.stop), own, keeps_zeros)
             run.collect()
 
         return start
@@ -111,6 +117,10 @@ class Solution:
         return Report(
             method, False, converged, self.iterations, None, self.status == IMPOSSIBLE, self.solver, self.residual
         )
+
+
+def _messages_by_case(family: int, factors: Ints, run: Run) -> Floats:
+    return np.moveaxis(run.log_messages(family, factors), -1, 0)
 
 
 def solve(problem: Problem, recipe: Recipe, findings: Findings, start: Starter, room: float) -> Solution:

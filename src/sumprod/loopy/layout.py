@@ -213,21 +213,40 @@ class Layout:
     def state_signs(self) -> Ints:
         """For all states end to end: -1 and 1 for the two that share a ratio, and else 0."""
         sizes = self.families.sizes
-        return (
-            (2 * (self._places_in_variable > 0).astype(np.int8) - 1) * (self.slot_counts < sizes).repeat(sizes)
-        ).astype(np.int8)
+        signs = (self.slot_counts < sizes).astype(np.int8).repeat(sizes)
+        signs[starts_of(sizes)[:-1]] *= -1
+        return signs
 
     @functools.cached_property
     def state_slots(self) -> Ints:
-        return self.slot_of.repeat(self.families.sizes) + self._places_in_variable * (self.state_signs == 0)
+        slots = self._from_each(self.slot_of, np.uint32)
+        slots -= self.state_signs > 0
+        return slots
 
     @property
     def remainder_places(self) -> Ints:
-        return 2 * self.slot_of.astype(np.int64).repeat(self.families.sizes) + self._places_in_variable
+        return self._from_each(2 * self.slot_of.astype(np.int64), np.int64)
+
+    def _from_each(self, firsts: Ints, kind: type[np.integer]) -> Ints:
+        """`runs` over the variables' states, with one array of that length. Unsigned steps back wrap round."""
+        sizes = self.families.sizes
+        steps = np.ones(int(sizes.sum()), kind)
+        steps[starts_of(sizes)[:-1]] = firsts - np.append(0, (firsts + sizes - 1)[:-1]).astype(kind)
+        return np.cumsum(steps, out=steps, dtype=kind)
+
+    def cell_places(self, family: int, columns: int, factors: Ints) -> Ints:
+        """Where `interleaved` puts the rows of some factors."""
+        starts, ranks = self.placed[family].block_starts, self._ranks[family][factors]
+        blocks = starts.searchsorted(ranks, side="right") - 1
+        firsts, counts = starts[blocks], starts[blocks + 1] - starts[blocks]
+        return ((columns - 1) * firsts + ranks)[:, np.newaxis] + np.arange(columns) * counts[:, np.newaxis]
 
     @functools.cached_property
-    def _places_in_variable(self) -> Ints:
-        return runs(0 * self.families.sizes, self.families.sizes).astype(np.uint32)
+    def _ranks(self) -> list[Ints]:
+        ranks = [np.empty_like(placed.order) for placed in self.placed]
+        for own, placed in zip(ranks, self.placed, strict=True):
+            own[placed.order] = np.arange(len(own), dtype=own.dtype)
+        return ranks
 
     def _estimate(self) -> None:
         """Each phase's cost in cells, and whether threads can share it."""
@@ -287,12 +306,3 @@ def _interleave(rows: np.ndarray, order: Ints, block_starts: Ints, out: np.ndarr
         for lane in range(len(factors)):
             for column in range(columns):
                 cells[column * len(factors) + lane] = rows[factors[lane], column]
-
-
-def cell_places(placed: Placed, columns: int, factors: Ints) -> Ints:
-    """Where `interleaved` puts the rows of some factors."""
-    ranks = np.empty(len(placed.order), np.int64)
-    ranks[placed.order] = np.arange(len(ranks))
-    blocks = placed.block_starts.searchsorted(ranks[factors], side="right") - 1
-    firsts, counts = placed.block_starts[blocks], np.diff(placed.block_starts)[blocks]
-    return ((columns - 1) * firsts + ranks[factors])[:, np.newaxis] + np.arange(columns) * counts[:, np.newaxis]

@@ -27,7 +27,10 @@ def castable(logs: Floats, kind: Arithmetic) -> NDArray[Any]:
     """Logs that stay finite in the arithmetic's precision, so that none becomes a false zero."""
     if kind.precision == "float64":
         return logs
-    return np.where(np.isfinite(logs), logs.clip(-kind.widest / 1e5, kind.widest / 1e5), logs).astype(kind.real)
+    narrow = np.empty(logs.shape, kind.real)
+    np.clip(logs, -kind.widest / 1e5, kind.widest / 1e5, out=narrow)
+    np.copyto(narrow, logs, where=np.isinf(logs))
+    return narrow
 
 
 class Loaded:
@@ -36,7 +39,7 @@ class Loaded:
     def __init__(self, layout: Layout, potentials: Potentials, kind: Arithmetic) -> None:
         self.layout, self.potentials, self.arithmetic, self.weights = layout, potentials, kind, layout.weights
         self.program = layout.program._replace(blocks=layout.program.blocks.copy())
-        self.parameter_rows = 0
+        self.parameter_rows, most_neighbours = 0, int(layout.families.degrees.max(initial=0))
         numbers = range(len(layout.placed))
         rows = [self._rows(family) for family in numbers]
         starts = starts_of(np.array([logs.size for logs, _ in rows], int))
@@ -51,7 +54,7 @@ class Loaded:
         self.numbers = Numbers(parameters, np.concatenate([[], *weights], dtype=kind.real), np.empty(0, kind.real))
         self.log_range = log_range(layout.families.widest, potentials, kind, self.weights)
         # With no zeros, a message spans no more than its table does.
-        reach = layout.families.most_neighbours * potentials.spread + self.log_range
+        reach = most_neighbours * potentials.spread + self.log_range
         self.guards = not kind.in_logs and (potentials.has_zeros or reach > math.log(kind.widest))
 
     def _weights(self, family: int) -> Floats:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints
+from sumprod.algebra.arrays import Flags, Floats, Ints
 from sumprod.factors.forms import Form
 from sumprod.loopy.arithmetic import Arithmetic
 from sumprod.loopy.families import Families, Potentials
@@ -60,16 +60,15 @@ class Structure:
             self._layouts[key] = Layout(self.families, self.schedule(schedule), cases, ratios, weights)
         return self._layouts[key]
 
-    def sum_at_variables(self, values: Floats | None) -> Floats:
-        """For each variable, the sum of a number for each of its places in a scope, or else their count."""
-        members = np.concatenate([np.empty(0, np.int32), *(each.scopes for each in self.families.families)], axis=None)
-        return np.bincount(members, values, len(self.families.sizes)).astype(float)
+    def sum_at_variables(self, values: Floats | Flags) -> Floats:
+        """For each variable, the sum of a number for each of its places in a scope."""
+        return np.bincount(self.families.incidence.members, values, len(self.families.sizes)).astype(float)
 
     def weighted_degrees(self, weights: Floats | None) -> Floats:
         """For each variable, the sum of its factors' weights."""
-        return self.sum_at_variables(
-            None if weights is None else weights.repeat(np.diff(self.families.incidence.starts))
-        )
+        if weights is None:
+            return self.families.degrees.astype(float)
+        return self.sum_at_variables(weights.repeat(np.diff(self.families.incidence.starts)))
 
     @functools.cached_property
     def root_weights(self) -> Floats:
@@ -77,14 +76,14 @@ class Structure:
         hanging = self.weighted_degrees(self.forests.weights) - self.sum_at_variables(self.forests.parent_weights)
         return np.maximum(1 - hanging, 0)
 
-    def ends(self, schedule: str, last: bool) -> Floats:
-        """For each place in a scope, one if its variable is the last of that scope in a schedule, or else the first."""
+    def ends(self, schedule: str, last: bool) -> Flags:
+        """For each place in a scope, whether its variable is that scope's last in a schedule, or else its first."""
         stage_of = self.schedule(schedule).stage_of
         assert stage_of is not None
         extreme = np.maximum if last else np.minimum
         stages = [stage_of[family.scopes] for family in self.families.families]
         marks = [each == functools.reduce(extreme, each.T)[:, np.newaxis] for each in stages]
-        return np.concatenate([np.empty(0), *marks], axis=None)
+        return np.concatenate([np.empty(0, bool), *marks], axis=None)
 
 
 class Problem:
@@ -104,10 +103,6 @@ class Problem:
             layout = self.structure.layout(schedule, cases, not kind.averages, reweighted)
             self._loaded[key] = Loaded(layout, self.potentials, kind)
         return self._loaded[key]
-
-    @functools.cached_property
-    def degrees(self) -> Floats:
-        return self.structure.sum_at_variables(None)
 
     def matches(self, other: "Problem") -> bool:
         """Whether another problem's messages fit this one."""

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, log
+from sumprod.algebra.arrays import Floats
 from sumprod.errors import QueryError
 from sumprod.loopy.arithmetic import Rule, arithmetic
 from sumprod.loopy.decoding import decode, repaired, score_bound
@@ -157,27 +157,35 @@ class PropagationEngine(LoopyEngine):
             best = run.segments.best_states(beliefs) + self._model.variables.state_starts[:-1]
             return totals + np.take_along_axis(remainders, best, axis=1).sum(axis=1)
         with np.errstate(invalid="ignore"):
-            terms = log(beliefs)
-            terms *= run.segments.spread(self._problem("sum").degrees - 1)
-            terms += remainders
+            remainders *= beliefs
+            totals += remainders.sum(axis=1, where=beliefs > 0)
+            terms = np.log(beliefs, out=remainders, where=beliefs > 0)
             terms *= beliefs
-        return totals + np.sum(terms, axis=1, where=beliefs > 0)
+        terms[~(beliefs > 0)] = 0
+        return totals + (run.segments.sums(terms) * (run.layout.families.degrees - 1)).sum(axis=1)
 
     def _map(self, findings: Findings) -> tuple[Answer, Floats]:
         return self._best_of(self._solve("max", findings, cold_start), findings)
 
     def _best_of(self, solution: Solution, findings: Findings) -> tuple[Answer, Floats]:
-        problem, start = solution.problem, solution.as_start(keeps_zeros=True)
+        problem = solution.problem
         loaded = problem.loaded(FROM_ROOTS, 1, arithmetic("max", False, "float64"))
         parent_weights = problem.structure.ends(FROM_ROOTS, last=False)
-        states = np.zeros_like(findings.observed)
+        start, states = solution.as_start(keeps_zeros=True), np.zeros_like(findings.observed)
         scores, bounds = np.full((2, len(states)), -math.inf)
-        for case in np.flatnonzero(solution.status != IMPOSSIBLE)[:, np.newaxis]:
+        possible = np.flatnonzero(solution.status != IMPOSSIBLE)
+        for case in possible[:, np.newaxis]:
             run = Run(loaded, problem.potentials.log_priors(findings.of_cases(case)), Tuning())
             start(run, case)
-            best = repaired(self._search, run.log_priors[0], decode(run)[0], run.log_beliefs()[0])
+            if case[0] == possible[-1]:
+                # This, and then the run, hold all the messages. They go before the scorer is made.
+                del start
+            bounds[case], decoded, beliefs = score_bound(run, parent_weights), decode(run)[0], run.log_beliefs()[0]
+            log_prior = run.log_priors[0]
+            del run
+            best = repaired(self._search, log_prior, decoded, beliefs)
             states[case], scores[case], is_impossible = best
-            bounds[case] = -math.inf if is_impossible else np.maximum(score_bound(run, parent_weights), scores[case])
+            bounds[case] = -math.inf if is_impossible else np.maximum(bounds[case], scores[case])
         solution.status[bounds == -math.inf] = IMPOSSIBLE
         return Answer(states, scores, solution.report(self.method)), bounds
 

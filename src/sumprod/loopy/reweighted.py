@@ -13,6 +13,7 @@ from sumprod.loopy.ascent import BlockDual, Dual, Standing, climb
 from sumprod.loopy.contradictions import impossible_cases
 from sumprod.loopy.decoding import repaired
 from sumprod.loopy.engine import LoopyEngine, is_ambiguous, unambiguous_form
+from sumprod.loopy.handles import links_of
 from sumprod.loopy.moves import BlockMoves
 from sumprod.loopy.pairwise.dual import PairwiseDual
 from sumprod.loopy.pairwise.links import Pairs, bytes_as_pairs
@@ -93,15 +94,17 @@ class ReweightedEngine(LoopyEngine):
         return is_ambiguous(group)
 
     def weights(self, factor: Factor) -> Any:
-        """How often a factor, or each of a bulk group, is in the spanning forests."""
-        problem, (group, row) = self._problem("sum"), self._model.locate(factor)
-        weights = np.ones(len(group))
-        if group.position in problem.families.places:
-            family, first = problem.families.places[group.position]
-            weights *= problem.structure.forests.weights[problem.families.families[family].first + first :][
-                : len(group)
-            ]
-        return weights if row is None else float(weights[row])
+        """How often a factor, or each of a bulk group, is in the spanning forests.
+
+        A wide noisy-OR runs as a chain, so its handle gives a weight for each link, on a further axis.
+        """
+        problem, (positions, rows, is_one) = self._problem("sum"), links_of(self._model, factor)
+        weights, families = np.ones(rows.shape), problem.families
+        for position in families.places.keys() & np.unique(positions).tolist():
+            (family, first), own = families.places[position], positions == position
+            weights[own] = problem.structure.forests.weights[families.families[family].first + first + rows[own]]
+        weights = weights[:, 0] if rows.shape[1] == 1 else weights
+        return weights if not is_one else weights[0] if weights.ndim > 1 else float(weights[0])
 
     def _form_of(self, rule: Rule) -> Any:
         return unambiguous_form

@@ -10,7 +10,7 @@ import numpy as np
 
 from sumprod.algebra.arrays import Flags, Floats, Ints, aligned_empty, exp, log, log_sum, runs
 from sumprod.loopy.arithmetic import arithmetic
-from sumprod.loopy.layout import cell_places, interleaved
+from sumprod.loopy.layout import interleaved
 from sumprod.loopy.loading import Loaded, castable, weighted_spread
 from sumprod.loopy.messages import Settings, State
 from sumprod.loopy.segments import Segments
@@ -65,7 +65,9 @@ class Run:
         too_wide = np.zeros(layout.cases, bool)
         if not kind.in_logs:
             too_wide |= ((np.abs(logs) > loaded.log_range) & np.isfinite(logs)).any(axis=0)
-        priors = (castable(logs, kind) if kind.in_logs else exp(np.where(too_wide, 0, logs))).astype(kind.real).ravel()
+            logs[:, too_wide] = 0
+        priors = (castable(logs, kind) if kind.in_logs else exp(logs)).astype(kind.real, copy=False).ravel()
+        del logs
         messages = aligned_empty(layout.message_count * layout.cases, kind.real)
         messages.fill(kind.unit)
         anchors = np.full(len(priors) * anchored, kind.one)
@@ -210,8 +212,8 @@ class Run:
     def log_beliefs(self) -> Floats:
         """A row over all states for each case. The greatest of each variable is zero, but under mean field."""
         stored = self.state.beliefs.reshape(-1, self.layout.cases).astype(float, copy=False)
-        logs = log(stored) if self.arithmetic.scaled else stored
-        return _by_state(logs[self.layout.state_slots], self.layout.state_signs).T
+        stored = log(stored) if self.arithmetic.scaled else stored
+        return _by_state(stored[self.layout.state_slots], self.layout.state_signs).T
 
     def probabilities(self) -> Floats:
         """Normalised beliefs, as a row over all states for each case."""
@@ -223,7 +225,9 @@ class Run:
         first = int(self.program.blocks["messages"][placed.first_block])
         is_ratio, states = (np.diff(placed.rows) < shape).repeat(shape), runs(0 * shape, shape)
         rows = placed.rows[:-1].repeat(shape) + states * ~is_ratio
-        return first + cell_places(placed, int(placed.rows[-1]), factors)[:, rows], (2 * states - 1) * is_ratio
+        return first + self.layout.cell_places(family, int(placed.rows[-1]), factors)[:, rows], (
+            2 * states - 1
+        ) * is_ratio
 
     def log_messages(self, family: int, factors: Ints) -> Floats:
         """The messages of some factors of a family, of shape (factors, each state of each position, cases)."""
@@ -231,10 +235,10 @@ class Run:
         stored = self.state.messages.reshape(-1, self.layout.cases)[places].astype(float)
         return _by_state(stored if self.arithmetic.in_logs else log(stored), signs)
 
-    def set_messages(self, family: int, logs: Floats, keeps_zeros: bool) -> None:
-        """Take all of a family's messages, in the form that `log_messages` gives."""
+    def set_messages(self, family: int, factors: Ints, logs: Floats, keeps_zeros: bool) -> None:
+        """Take some factors' messages, in the form that `log_messages` gives."""
         kind, start, self.guards = self.arithmetic, 0, not self.arithmetic.in_logs
-        places, signs = self._message_places(family, np.arange(len(logs)))
+        places, signs = self._message_places(family, factors)
         stored = self.state.messages.reshape(-1, self.layout.cases)
         for states in self.layout.families.families[family].shape:
             values, own = logs[:, start : start + states], places[:, start : start + states]
@@ -250,7 +254,9 @@ class Run:
             stored[own] = values if kind.in_logs else exp(values)
             start += states
 
-    def split(self, parent_weights: Floats | None, probabilities: Floats | None = None) -> tuple[Floats, Floats]:
+    def split(
+        self, parent_weights: Floats | Flags | None, probabilities: Floats | None = None
+    ) -> tuple[Floats, Floats]:
         """For each case, the constant and the remainders of `reparameterise`, with the prior and all scales in them.
 
         It is done in double precision, so that bounds hold whatever the precision of the sweeps. Mean field
@@ -278,18 +284,16 @@ class Run:
             totals,
             remainders.ravel(),
         )
+        del state, loaded, parents
         by_state = remainders[layout.remainder_places].T
         by_state += self.log_priors
-        return totals + loaded.potentials.log_scale, by_state
+        return totals + self.loaded.potentials.log_scale, by_state
 
 
 def _by_state(logs: Floats, signs: Ints) -> Floats:
-    """Turn log ratios into the logs of their two states, whose signs are -1 and 1. Other states have the sign 0."""
-    if not signs.any():
-        return logs
-    column = signs[:, np.newaxis]
-    return (
-        np.minimum(logs * column, 0)
-        if signs.all()
-        else np.where(column, np.minimum(logs * (column | (column == 0)), 0), logs)
-    )
+    """Turn log ratios, in place, into the logs of their two states, whose signs are -1 and 1. Others have 0."""
+    if signs.any():
+        column = signs[:, np.newaxis]
+        logs *= column | (column == 0)
+        np.minimum(logs, 0, out=logs, where=True if signs.all() else column != 0)
+    return logs

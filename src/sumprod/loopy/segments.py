@@ -45,10 +45,11 @@ class Segments:
             return logs - self.spread(self.peaks(logs))
 
     def shares(self, logs: Floats) -> Floats:
-        """Probabilities from logs whose greatest is near zero."""
-        values = exp(logs)
-        with np.errstate(invalid="ignore"):
-            return values / self.spread(self.sums(values))
+        """Probabilities from logs whose greatest is near zero. They take the place of the logs."""
+        with np.errstate(invalid="ignore", over="ignore", under="ignore"):
+            values = np.exp(logs, out=logs)
+            values /= self.spread(self.sums(values))
+        return values
 
     def soft_peaks(self, logs: Floats, temperatures: Floats) -> Floats:
         """temperature * log sum exp(logs / temperature) for each variable, which at zero is the maximum."""
@@ -58,5 +59,7 @@ class Segments:
 
     def best_states(self, logs: Floats) -> Ints:
         """The first of each variable's greatest states."""
+        if self._common:
+            return logs.reshape(len(logs), -1, self._common).argmax(axis=2).astype(np.int32)
         first = self._reduce(np.minimum, np.where(logs == self.spread(self.peaks(logs)), self.places, np.inf))
         return np.where(first < np.inf, first, 0).astype(np.int32)

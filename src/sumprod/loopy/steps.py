@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, exp, finite_peak, starts_of
-from sumprod.errors import QueryError, TooLargeError
+from sumprod.errors import QueryError
+from sumprod.loopy.handles import links_of
 from sumprod.loopy.ladder import Solution
 from sumprod.loopy.run import Run
 from sumprod.loopy.sweeps import IMPOSSIBLE
@@ -16,7 +17,7 @@ from sumprod.model.evidence import Findings
 from sumprod.model.groups import FactorGroup, GroupMember, cell_count
 from sumprod.model.results import Layout, Posterior, Report, table_over
 from sumprod.model.table import Table
-from sumprod.runtime.memory import describe_bytes
+from sumprod.runtime.memory import check_room
 
 _FEW_CELLS = 1 << 16
 # The arrays of that size that are alive at once.
@@ -47,11 +48,7 @@ class FactorBeliefs:
     def of_rows(self, group: FactorGroup, rows: slice) -> Floats:
         factors = np.arange(len(group))[rows]
         needed = _COPIES * 8.0 * len(self.solution.status) * len(factors) * math.prod(map(float, group.shape))
-        if needed > self.max_memory:
-            raise TooLargeError(
-                f"{describe_bytes(needed)} of memory is needed for the beliefs of {group}, but max_memory is "
-                f"{describe_bytes(self.max_memory)}."
-            )
+        check_room(needed, self.max_memory, f"the beliefs of {group}", "")
         values = self.solution.gathered(functools.partial(self._of_run, group, factors), (len(factors), *group.shape))
         values[self.solution.status == IMPOSSIBLE] = math.nan
         return values
@@ -134,9 +131,12 @@ class Step:
         if from_factor == self._is_factor(receiver):
             raise QueryError(f"A message goes between a factor and a variable, not from {sender!r} to {receiver!r}.")
         factor, name = (sender, receiver) if from_factor else (receiver, sender)
-        (group, row), variable = model.locate(factor), model.variables.find(name)
-        if row is None or variable not in group.scopes[row]:
+        (positions, rows, is_one), variable, groups = links_of(model, factor), model.variables.find(name), model.factors
+        links = [groups[own][row] for own, row in zip(positions[0], rows[0].tolist(), strict=True)] if is_one else []
+        links = [link for link in links if variable in link.group.scopes[link.row]]
+        if not links:
             raise QueryError(f"{factor!r} must be one factor that has {model.variables[variable]!r} in its scope.")
+        group, row = links[0]
         logs = (
             self._incoming(group, np.array([row]), variable)[0] if from_factor else self._outgoing(group, row, variable)
         )

@@ -88,12 +88,12 @@ def grid_model(logs: Floats, kind: Kind) -> FactorGraph:
 
 def labelling_bytes(labels: int) -> int:
     """A pixel's share of the peak of building and solving, as measured. Labels are padded to whole vectors."""
-    return 210 + 34 * (labels + labels % 2 if labels <= 4 else -(-labels // 16) * 16)
+    return 170 + 34 * (labels + labels % 2 if labels <= 4 else -(-labels // 16) * 16)
 
 
 def marginal_bytes(labels: int) -> int:
     """The same for belief propagation."""
-    return 400 + 150 * labels
+    return 150 + 125 * labels
 
 
 def reserve(shape: tuple[int, ...], bytes_a_value: float, max_memory: float | str | None) -> None:

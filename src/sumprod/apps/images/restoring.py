@@ -113,7 +113,7 @@ def denoise(
         pairs = _smoothness(smoothness, cap, power, _PULL, noise, _EDGE * noise)
         values = _levels(picture, _enough_levels(picture, noise) if levels is None else levels)
         log_data = functools.partial(_log_moves, picture.copy(), values, noise)
-        model = Tiled(picture.shape, len(values), log_data, pairs.kind(values), pairs.pull(noise))
+        model = Tiled(picture.shape, len(values), log_data, pairs.kind(values), pairs.pull(noise), picture.itemsize)
         return _painted(Restoration(model, search), values, picture)
     is_second, ends = binary
     flips = _FLIPS if noise is None else checks.number("noise", noise, math.ulp(0), 0.5, "above 0, up to 0.5")

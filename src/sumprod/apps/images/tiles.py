@@ -40,8 +40,8 @@ _MARGIN_A_PULL, _LEAST_MARGIN, _MOST_MARGIN = 26, 16, 128
 _LEAST_MARGINS_A_SIDE = 6
 # Windows are sized so that this many fit at once, whatever the threads, and larger ones than this gain little.
 _AT_ONCE, _MOST_BYTES = 4, 1e9
-# For each pixel: its label, its values before and after, and masks over them.
-_KEPT_BYTES = 24
+# For each pixel of the picture, besides its value before and after: its label, and masks.
+_KEPT_BYTES = 8
 # For each pixel and distance of the band: an edge that fades has a row of its own.
 _FADING_BYTES = 72
 _ADVICE = "Use fewer levels, or a smaller picture."
@@ -69,6 +69,8 @@ class Tiled:
         A kind whose form is one band for all the edges.
     pull
         How strongly neighbours are tied, against how strongly a pixel is tied to its own value.
+    value_bytes
+        The size of one of the picture's values.
     """
 
     def __init__(
@@ -78,9 +80,11 @@ class Tiled:
         log_data: Callable[[Window, Ints], Floats],
         smoothness: Kind,
         pull: float,
+        value_bytes: int = 1,
     ) -> None:
         self.shape, self._labels, self._log_data, self._smoothness = shape, labels, log_data, smoothness
         self._margin = math.ceil(min(max(_MARGIN_A_PULL * pull, _LEAST_MARGIN), _MOST_MARGIN))
+        self._kept = _KEPT_BYTES + 2 * value_bytes
         self._everything = tuple(slice(0, length) for length in shape)
         band = checked_form(smoothness, (labels, labels), 1, "the smoothness")
         assert isinstance(band, Band)
@@ -95,7 +99,7 @@ class Tiled:
 
     def best(self, search: Search) -> Found:
         each = labelling_bytes(self._labels)
-        tiles, at_once = self._tiles(search, each, _FADING_BYTES * self._band.logs.size, _KEPT_BYTES)
+        tiles, at_once = self._tiles(search, each, _FADING_BYTES * self._band.logs.size, self._kept)
         if len(tiles) == 1:
             return self._model(self._everything).best(search._replace(max_memory=math.inf))
         labels, bounds = np.empty(self.shape, np.int32), []
@@ -112,7 +116,7 @@ class Tiled:
 
     def beliefs(self, search: Search, summary: Summary) -> tuple[Floats, Report]:
         axes = summary(np.ones((1, self._labels))).shape[1:]
-        tiles, at_once = self._tiles(search, marginal_bytes(self._labels), 0, _KEPT_BYTES + 8 * math.prod(axes))
+        tiles, at_once = self._tiles(search, marginal_bytes(self._labels), 0, self._kept + 8 * math.prod(axes))
         values = np.empty((*self.shape, *axes))
 
         def solve(tile: _Tile) -> Report:

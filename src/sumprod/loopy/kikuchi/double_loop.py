@@ -33,6 +33,11 @@ _ROUNDING = 1e-13
 _FIRST_STRIDE = 16
 # The share of the way that anchors move after a sweep is halved, down to this, while the disagreement stays wild.
 _LEAST_PACE, _WILD_GAP = 1 / 16, 0.05
+# The log that stands for a zero in a warm start.
+_FAINTEST_START = -30.0
+
+# The log messages, and the inner regions' log beliefs.
+Saved = tuple[Floats, Floats]
 
 
 class DoubleLoop:
@@ -85,7 +90,7 @@ class DoubleLoop:
 
     def _try_a_single_loop(self) -> None:
         """Start from where plain generalised BP converges, if it soon does. Tangents are slow to move a hub."""
-        inner, saved = self.plan.inner, self._saved()
+        inner, saved = self.plan.inner, self.saved()
         kept = np.maximum(inner.counting_numbers, 1.0 - np.diff(inner.first_links))
         best_gap, best_turn = math.inf, 0
         for turn in range(self._sweeps_a_round):
@@ -97,11 +102,11 @@ class DoubleLoop:
                 break
             if self.residual <= self._least_gap:
                 return
-        self._restore(saved)
+        self.restore(saved)
 
     def _leap(self) -> bool:
         """Let the anchors follow the beliefs for a while, then minimise the bound. Keep the result if F fell."""
-        free_energy, residual, saved = self.free_energy, self.residual, self._saved()
+        free_energy, residual, saved = self.free_energy, self.residual, self.saved()
         is_sound = self._follow() and (self._minimise_bound() or self._kept is self._safe)
         if self.is_impossible:
             return True
@@ -113,16 +118,16 @@ class DoubleLoop:
             self._pace, self._stride = max(self._pace / 2, _LEAST_PACE), max(self._stride // 2, 1)
         else:
             self._kept = self._safe
-        self._restore(saved)
+        self.restore(saved)
         self.free_energy, self.residual = free_energy, residual
         return False
 
     def _step(self) -> None:
         """Minimise the bound that touches the free energy at the present beliefs."""
-        saved = self._saved()
+        saved = self.saved()
         if not self._minimise_bound() and not self.is_impossible and self._kept is not self._safe:
             self._kept = self._safe
-            self._restore(saved)
+            self.restore(saved)
             self._minimise_bound()
 
     def _follow(self) -> bool:
@@ -202,10 +207,16 @@ class DoubleLoop:
         self.is_impossible |= log_total == -math.inf
         return log_total
 
-    def _saved(self) -> tuple[Floats, Floats]:
+    def start_from(self, saved: Saved) -> None:
+        """Take the state of another case, but not its zeros, since this one may allow those states."""
+        messages, beliefs = saved
+        messages = np.nan_to_num(messages, neginf=_FAINTEST_START).clip(self._least_anchor, -self._least_anchor)
+        self.restore((messages, np.where(beliefs > _FAINTEST_START, beliefs, self.state.inner_beliefs)))
+
+    def saved(self) -> Saved:
         return self.state.messages.copy(), self.state.inner_beliefs.copy()
 
-    def _restore(self, saved: tuple[Floats, Floats]) -> None:
+    def restore(self, saved: Saved) -> None:
         self.state.messages[:], self.state.inner_beliefs[:] = saved
         self._rebuild_outer_beliefs()
 

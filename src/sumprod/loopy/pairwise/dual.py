@@ -27,7 +27,8 @@ class PairwiseDual:
     def __init__(self, problem: Problem, pairs: Pairs, log_prior: Floats, precision: str) -> None:
         self.pairs, self.log_prior, self.potentials = pairs, frozen(log_prior.view()), problem.potentials
         self.sweep_time = float(pairs.cost)
-        self.kind = state_lanes(pairs.width, pairs.fits_a_vector, precision)
+        # Two doubles take no more instructions than two singles, and their bound needs no second pass.
+        self.kind = state_lanes(pairs.width, pairs.fits_a_vector, "float64" if pairs.width == 2 else precision)
         self.logs, self.rooms = self._logs(self.kind, self._messages(self.kind, np.zeros(1))), self._rooms(self.kind)
         self.exact = Exact(pairs.parameters, self.log_prior, problem.potentials.variables.state_starts)
         self.best: Ints | None = None
