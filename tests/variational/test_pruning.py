@@ -54,3 +54,24 @@ def test_vectors_with_no_data_in_a_product(is_matrix):
     assert post.log_z == pytest.approx(plain.log_z)
     assert post["u"].cov[[2, 5]] == pytest.approx(plain["u"].cov)
     assert post["u"].cov[0] == pytest.approx(plain["top"].cov + noise)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_hierarchy_with_gaps_has_exact_means(seed):
+    random, m = np.random.default_rng(seed), sp.Model()
+    levels, links = [m.gaussian("level 0", mean=1, sd=1, shape=5)], np.zeros((20, 20))
+    y = np.where(random.random(5) < 0.5, random.normal(size=5), np.nan)
+    for level in (1, 2, 3):
+        mean = 0
+        for parent in random.integers(level, size=2):
+            ids, weights = random.integers(5, size=5), random.integers(-1, 2, size=5)
+            links[5 * level + np.arange(5), 5 * parent + ids] += weights
+            matrix = np.eye(5)[ids] * weights[:, None]
+            mean += matrix @ levels[parent] if random.random() < 0.5 else weights * levels[parent][ids]
+        levels.append(m.gaussian(f"level {level}", mean=mean, sd=1, observed=y if level == 3 else None))
+    spread, seen = np.linalg.inv(np.eye(20) - links), 15 + np.flatnonzero(~np.isnan(y))
+    means, cov = spread[:, :5].sum(axis=1), spread @ spread.T
+    means += cov[:, seen] @ np.linalg.solve(cov[np.ix_(seen, seen)], y[seen - 15] - means[seen])
+    for method in ("vmp", "ep"):
+        post = sp.infer(m, method).marginals()
+        assert np.ravel([post[level].mean for level in levels[:3]]) == pytest.approx(means[:15], abs=1e-5)

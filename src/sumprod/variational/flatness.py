@@ -77,8 +77,8 @@ def _entries(plate: Plate, firsts: Mapping[Variable, int], point: Floats) -> Ite
         if isinstance(other, Variable):
             yield Entries(variable, rows, ours, weights * point[firsts[other] + theirs])
             yield Entries(other, rows, theirs, weights * point[firsts[variable] + ours])
-        else:
-            yield Entries(variable, rows, ours, weights * np.ravel(other)[theirs])
+        elif isinstance(other, np.ndarray):
+            yield Entries(variable, rows, ours, weights * other.ravel()[theirs])
 
 
 def _chosen(plate: Plate, plates: Sequence[Plate], state: int) -> Flags:

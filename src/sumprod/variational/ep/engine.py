@@ -23,7 +23,7 @@ class ExpectationEngine(ModelEngine):
         sds, and no precision by more than that fraction.
     damping
         The weight of the old message. By default sites that are updated in turn have none and those that are updated
-        together have a half, and a run that stops improving gets more.
+        together have a half. They lose it near the end if that is faster, and a run that stops improving gets more.
     """
 
     method = "ep"

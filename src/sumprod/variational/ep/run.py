@@ -24,6 +24,7 @@ from sumprod.variational.vmp.rules import Messenger
 
 _GROUPS_A_CALL = 1 << 17
 _PARALLEL_DAMPING, _MOST_DAMPING = 0.5, 0.95
+_NEAR = 0.05  # A residual at which updates are close to linear.
 _PATIENCE = 25  # Iterations with no new least residual, after which the damping rises.
 _PLAIN_ITERATIONS, _PLAIN_REFITS = 6, 60
 _LOCAL_RETREATS, _RETREATS = 8, 60
@@ -59,6 +60,8 @@ class Propagation(Run):
         self._adapts, self._damping = damping is None, damping or 0.0
         self._parallel_damping = _PARALLEL_DAMPING if damping is None else damping
         self._iterations, self._least, self._stalled = 0, math.inf, 0
+        self._last, self._undamped = math.inf, 0
+        self._damped_pace: float | None = None
         self._extrapolation: Extrapolation | None = None
         self._leap: Floats | None = None
         is_linear = all(isinstance(rule, LinearRule) for rule in rules) and not layout.projections
@@ -106,6 +109,8 @@ class Propagation(Run):
 
     def _steer(self, residual: float, moves: Floats) -> None:
         """Damp a run that makes no progress, and extrapolate one that is slow."""
+        if self._adapts and not self.is_sequential:
+            self._try_undamped(residual)
         self._least, self._stalled = min(self._least, residual), 0 if residual < self._least else self._stalled + 1
         if self._stalled >= _PATIENCE and self._adapts:
             self._damping = min((1 + self._damping) / 2, _MOST_DAMPING) if self.is_sequential else 0.0
@@ -115,6 +120,18 @@ class Propagation(Run):
         if not self._layout.projections and self._iterations >= wait and residual < 1:
             self._extrapolation = self._extrapolation or Extrapolation(self._state.messages.size, len(moves))
             self._leap = self._extrapolation.after(self._state.messages, moves)
+
+    def _try_undamped(self, residual: float) -> None:
+        """Near its end a run is often faster with no damping. Try that once, and keep it while it is."""
+        pace, self._last = residual / self._last if self._last else 0.0, residual
+        if self._damped_pace is None:
+            if residual < _NEAR and self._iterations > 2 and pace < 1:
+                self._damped_pace, self._parallel_damping = pace, 0.0
+        elif not self._parallel_damping:
+            # The first residual is still that of a damped step's end.
+            self._undamped += 1
+            if self._undamped > 1 and not pace < max(self._damped_pace, _PARALLEL_DAMPING):
+                self._parallel_damping, self._extrapolation = _PARALLEL_DAMPING, None
 
     def _take_leap(self) -> None:
         """Move to the extrapolated messages, unless that would change some precision by much."""
