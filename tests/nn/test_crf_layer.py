@@ -229,5 +229,5 @@ def test_the_core_does_not_load_torch_and_the_crf_does_not_load_pyg():
         "sp.nn.CRF, sp.nn.Inference; assert 'torch_geometric' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
-    code = "import sys, sumprod as sp; sys.modules['torch'] = None; sp.nn"
+    code = "import sys, sumprod as sp; sys.modules['torch'] = None; sp.nn.CRF"
     assert "pip install" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr

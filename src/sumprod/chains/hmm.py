@@ -173,7 +173,7 @@ class HMM:
 
     def start(self) -> Tracker:
         """The state at step 0, before its reading. `update` takes a reading, and `predict` moves on a step."""
-        return Tracker(self, self._links.initial.copy(), 0, 0.0)
+        return Tracker(self, self._links.initial, 0, 0.0)
 
     def sample(self, steps: int, count: int | None = None, *, seed: Any = None) -> Simulation:
         """Simulate `.states` and `.readings` for one sequence, or for `count` of them along a first axis.
@@ -201,7 +201,7 @@ class HMM:
                 raise ModelError(f"transition has {len(matrix):,} states, but the model has {self._states.count:,}.")
             return log(matrix)
         self._check_covers(step + 2)
-        return self._links.transition[step] if self._links.varies else self._links.transition
+        return frozen(self._links.transition[step] if self._links.varies else self._links.transition)
 
     def _fitted(self, initial: Floats, transition: Floats, emissions: Emissions, **details: Any) -> "HMM":
         """A model of the same states, whose probabilities need no check."""
@@ -217,7 +217,7 @@ class HMM:
         if any(lacks.values()):
             missing = " and no ".join(name for name, is_missing in lacks.items() if is_missing)
             raise ModelError(f"This HMM has no {missing}. Give them, or get them from sp.learn.fit(hmm, data).")
-        return Links(frozen(log(self._transition)), frozen(log(self._initial)))
+        return Links(log(self._transition), log(self._initial))
 
     def _read(self, readings: Any) -> tuple[Chains, Outline]:
         links = self._links

@@ -153,18 +153,39 @@ class Links:
     """
 
     def __init__(self, transition: Floats, initial: Floats | None = None, final: Floats | None = None) -> None:
-        self.transition = np.asarray(transition, np.float64)
-        self.states, self.varies = self.transition.shape[-1], self.transition.ndim == 3
-        self.initial = np.zeros(self.states) if initial is None else np.asarray(initial, np.float64)
-        self.final = np.zeros(self.states) if final is None else np.asarray(final, np.float64)
+        states = transition.shape[-1]
+        rows = np.zeros((transition.size // states + 2, states))
+        rows[1:-1] = transition.reshape(-1, states)
+        rows[0], rows[-1] = 0 if initial is None else initial, 0 if final is None else final
+        self._hold(rows, transition.ndim == 3)
+
+    @staticmethod
+    def of_rows(rows: Floats, varies: bool) -> "Links":
+        """From the rows of `initial`, of each matrix and of `final`, end to end. They are not copied."""
+        return object.__new__(Links)._hold(rows, varies)
+
+    def _hold(self, rows: Floats, varies: bool) -> "Links":
+        self._rows, self.states, self.varies = rows, rows.shape[1], varies
         self._tracks: dict[Semiring, Tracks] = {}
+        return self
+
+    @property
+    def initial(self) -> Floats:
+        return self._rows[0]
+
+    @property
+    def transition(self) -> Floats:
+        return self._rows[1:-1].reshape(-1, self.states, self.states) if self.varies else self._rows[1:-1]
+
+    @property
+    def final(self) -> Floats:
+        return self._rows[-1]
 
     def tracks(self, semiring: Semiring) -> Tracks:
         if semiring in self._tracks:
             return self._tracks[semiring]
-        given, ends = np.array(self.transition, order="C", ndmin=3), np.array((self.initial, self.final))
-        count, offsets = 2 if semiring.scaled or semiring.shifted else 1, _NO_OFFSETS
-        forms, *shifts = _shift_links.sized(20 * given.size)(given, semiring.logs, count, ends)
+        count, offsets, ends = 2 if semiring.scaled or semiring.shifted else 1, _NO_OFFSETS, np.empty((2, self.states))
+        forms, *shifts = _shift_links.sized(20 * self._rows.size)(self._rows, semiring.logs, count, ends)
         if semiring.shifted:
             states = np.arange(self.states)
             forms[0] = forms[1][..., (states[:, np.newaxis] + states) % self.states, states]
@@ -182,24 +203,25 @@ def _peak(logs: Floats) -> float:
 
 
 @allocating_kernel
-def _shift_links(given: Floats, in_logs: bool, count: int, ends: Floats) -> tuple[Floats, float, float, float]:
-    """Shift `ends` in place, and give `count` forms and the numbers of `Tracks`. Numba's arrays come aligned."""
-    forms = np.empty((count, 2, len(given), given.shape[1], given.shape[2]))
+def _shift_links(rows: Floats, in_logs: bool, count: int, ends: Floats) -> tuple[Floats, float, float, float]:
+    """Fill `ends`, and give `count` forms and the numbers of `Tracks`. Numba's arrays come aligned."""
+    given, states = rows[1:-1], rows.shape[1]
+    forms = np.empty((count, 2, len(given) // states, states, states))
     values, logs = forms[0], forms[-1]
     shift, end_shift, least = _peak(given), 0.0, 0.0
-    for move in range(len(given)):
-        for source in range(given.shape[1]):
-            for target in range(given.shape[2]):
-                value = given[move, source, target] - shift
-                logs[0, move, source, target] = logs[1, move, target, source] = value
-                least = value if -math.inf < value < least else least
-                if not in_logs:
-                    values[0, move, source, target] = values[1, move, target, source] = math.exp(value)
+    for row in range(len(given)):
+        move, source = row // states, row % states
+        for target in range(states):
+            value = given[row, target] - shift
+            logs[0, move, source, target] = logs[1, move, target, source] = value
+            least = value if -math.inf < value < least else least
+            if not in_logs:
+                values[0, move, source, target] = values[1, move, target, source] = math.exp(value)
     for side in range(2):
-        peak = _peak(ends[side])
+        peak = _peak(rows[-side])
         end_shift += peak
         for state in range(ends.shape[1]):
-            value = ends[side, state] - peak
+            value = rows[-side, state] - peak
             if not in_logs:
                 # A sweep must be able to tell a state that underflowed from one that is ruled out.
                 value = max(math.exp(value), _LEAST_FLOAT) if value > -math.inf else 0.0

@@ -29,7 +29,7 @@ _NO_COUNTS = np.zeros((0, 0))
 
 
 class Point(NamedTuple):
-    tables: Floats  # (2, rows, states): probabilities and their logs. `initial` is row 0, and `transition` the rest.
+    tables: Floats  # (2, rows, states): probabilities and their logs, in the order of `Links.of_rows`.
     emissions: Emissions
 
     @property
@@ -39,11 +39,11 @@ class Point(NamedTuple):
     @property
     def transition(self) -> Floats:
         """With the rows of all its matrices end to end."""
-        return self.tables[0, 1:]
+        return self.tables[0, 1:-1]
 
 
 def _point(initial: Floats, transition: Floats, emissions: Emissions) -> Point:
-    rows = np.concatenate([initial, transition.ravel()]).reshape(-1, len(initial))
+    rows = np.concatenate([initial, transition.ravel(), np.ones(len(initial))]).reshape(-1, len(initial))
     return Point(np.array([rows, log(rows)]), emissions)
 
 
@@ -159,7 +159,6 @@ class _Problem:
             raise EvidenceError("There are no readings to fit.")
         self.varies = hmm.transition is not None and hmm.transition.ndim == 3
         self.frees = "initial" not in fixed, "transition" not in fixed
-        self.no_preference = np.zeros(self.states)
         self.smooth: Callable[[Chains], passes.Smoothed] | None = None
         self.labels: Ints | None = None
         if states is not None:
@@ -192,19 +191,15 @@ class _Problem:
     def step(self, point: Point) -> tuple[float, Point]:
         """The objective at a point, and a better point."""
         (tables, emissions), states, pseudocount = point, self.states, self.settings.pseudocount
-        scores, moves = emissions.scores(self.values, states), tables[1, 1:]
+        scores = emissions.scores(self.values, states)
         if self.labels is not None:
             scores = scores.held_to(self.labels)
-        links = Links(moves.reshape(-1, states, states) if self.varies else moves, tables[1, 0], self.no_preference)
-        chains = Chains(scores, links, self.starts)
+        chains = Chains(scores, Links.of_rows(tables[1], self.varies), self.starts)
         self.smooth = self.smooth or passes.smoother(chains, "summed" if self.frees[1] else None)
         log_z, marginals, pairs = self.smooth(chains)
-        better, moved = (
-            tables.copy(),
-            _NO_COUNTS if pairs is None else pairs.reshape(-1, states) if self.varies else pairs,
-        )
+        better, moves = tables.copy(), _NO_COUNTS if pairs is None else pairs.reshape(-1, states)
         run = _improve_links.sized(10 * tables.size + log_z.size * states)
-        total = run(log_z, self.starts, marginals, moved, self.frees[0], pseudocount, tables, better)
+        total = run(log_z, self.starts, marginals, moves, self.frees[0], pseudocount, tables, better)
         if total == -math.inf:
             passes.check_possible(chains, log_z, self.batched)
         if "emissions" not in self.fixed:

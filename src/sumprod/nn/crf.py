@@ -123,7 +123,7 @@ class CRF(torch.nn.Module):
         mask = checked_mask(mask, emissions.shape[:2], emissions)
         if not emissions.is_floating_point():
             raise EvidenceError(f"emissions must be a tensor of floats, not {emissions.dtype}.")
-        links = [self.transitions, self.start_transitions, self.end_transitions]
+        links: list[Tensor] = [self.transitions, self.start_transitions, self.end_transitions]
         dtype = working_dtype(emissions, links[0])
         emissions, *links = [each if each.dtype == dtype else each.to(dtype) for each in (emissions, *links)]
         for name, flags in self._allowed.items():

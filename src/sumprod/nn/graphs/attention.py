@@ -120,9 +120,10 @@ class _Edges:
             _add_weighted.sized(self.work)(self.lanes, weights, rows, sources, edge, targets, out, *part)
         return out
 
-    def blends(self, *terms: Reals) -> Reals:
+    def blends(self, weights: Reals, rows: Reals, other_weights: Reals, other_rows: Reals) -> Reals:
         out, run = np.empty((len(self.senders), self.width), self.dtype), _blends.sized(self.work)
-        self.share(lambda part: run(self.lanes, *terms, self.receivers, out, *part), self.parts)
+        given = self.lanes, weights, rows, other_weights, other_rows, self.receivers, out
+        self.share(lambda part: run(*given, *part), self.parts)
         return out
 
 

@@ -1,7 +1,5 @@
 """One round of learned messages: send, aggregate, update."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
@@ -121,9 +119,8 @@ class MessageLayer(MessagePassing):  # type: ignore[misc]
         sent, sought = self.sender(senders), self.receiver(receivers)
         key = None if self.key is None else self.key(senders)
         edge = None if self.edge is None else self.edge(edge_attr)
-        if key is not None and self._suits_kernels(
-            edge_index, rows := [sought, key, sent, edge][: 3 + (edge is not None)]
-        ):
+        rows = [each for each in (sought, key, sent, edge) if each is not None]
+        if key is not None and self._suits_kernels(edge_index, rows):
             ends = arrays(edge_index)[0].view("uint64").max(axis=1)
             if ends[0] >= len(senders) or ends[1] >= len(receivers):
                 _check_ends(edge_index, len(senders), len(receivers))
@@ -143,7 +140,7 @@ class MessageLayer(MessagePassing):  # type: ignore[misc]
             raise
         return total.to(sent.dtype)
 
-    def _suits_kernels(self, edge_index: Tensor, rows: list[Any]) -> bool:
+    def _suits_kernels(self, edge_index: Tensor, rows: list[Tensor]) -> bool:
         """Kernels make no messages, so they cannot serve PyG's hooks and explainers, or a subclass's own stages."""
         return (
             suits_kernels(edge_index, *rows)
