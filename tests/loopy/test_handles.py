@@ -8,7 +8,7 @@ def wide_model():
     rng, graph = np.random.default_rng(0), sp.FactorGraph()
     x = graph.add_variables("x", 23, 2)
     graph.add_factors(x.reshape(-1, 1), table=rng.random((23, 2)))
-    return graph, graph.add_factors([x[:12], x[11:]], sp.factors.NoisyOr(rng.random(11), leak=0.1))
+    return graph, graph.add_factors([x[:12], x[11:]], sp.factors.NoisyOr(rng.random(11), leak=0.1), name="wide")
 
 
 def test_a_wide_factor_sends_the_message_of_its_link():
@@ -28,6 +28,7 @@ def test_a_wide_factor_has_a_weight_for_each_link():
     engine = sp.infer(graph, "trw")
     weights = engine.weights(wide)
     assert weights.shape == (2, 12) and (weights[0, :3] < 1).all() and (weights[0, 3:] == 1).all()
+    assert engine.weights("wide").tolist() == weights.tolist()
     assert engine.weights(wide[1]).tolist() == [1] * 12
     other = sp.FactorGraph()
     other.add_factor(other.add_variables("y", 30, 2)[0], table=[1, 1])

@@ -1,7 +1,9 @@
+import functools
 import os
 import subprocess
 import sys
 import threading
+import weakref
 
 import pytest
 
@@ -92,3 +94,20 @@ print(*sorted(keys))
 """
     first, second = (subprocess.check_output([sys.executable, "-c", program]).split() for _ in range(2))
     assert first == second and len(first) > 50
+
+
+def test_a_task_is_let_go_though_the_pool_is_busy(monkeypatch):
+    monkeypatch.setenv("SUMPROD_THREADS", "2")
+    both_in, freed = threading.Barrier(2, timeout=10), []
+
+    def outer(_):
+        both_in.wait()
+        task = functools.partial(abs)
+        watched = weakref.ref(task)
+        for_each(task, range(2))
+        del task
+        freed.append(watched() is None)
+        both_in.wait()
+
+    for_each(outer, range(2))
+    assert freed == [True, True]

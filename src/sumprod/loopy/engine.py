@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints, runs
+from sumprod.algebra.arrays import Floats, Ints
 from sumprod.errors import QueryError
 from sumprod.factors.forms import Chain, Form
 from sumprod.loopy.arithmetic import Rule
@@ -209,16 +209,10 @@ class LoopyEngine(Engine):
             totals = solution.gathered(self._log_z_of, ())
         values = solution.gathered(Run.probabilities, (self._everything.width,))
         report = self._report(solution)
-        return Answer(self._of_targets(values, layout), np.where(report.impossible, -math.inf, totals), report)
+        return Answer(layout.picked(values), np.where(report.impossible, -math.inf, totals), report)
 
     def _report(self, solution: Solution) -> Report:
         return solution.report(self.method)._replace(bound=self.bound)
-
-    def _of_targets(self, values: Floats, layout: Layout) -> Floats:
-        variables = self._model.variables
-        if layout.targets is None:
-            return values
-        return values[:, runs(variables.state_starts[layout.targets], variables.counts[layout.targets])]
 
     def _marginals(self, findings: Findings, layout: Layout) -> Answer:
         return self._answer(self._solve(self._rule, findings, self._starter(findings, None)), layout)

@@ -120,7 +120,7 @@ class _BlockSolver:
     def __init__(self, model: Graph, scorer: Scorer, max_memory: float) -> None:
         self.engine = engine_for(ExactEngine, model, max_memory=max_memory, max_operations=0)
         if isinstance(self.engine, ExpandedEngine):
-            scorer = Scorer(self.engine._maxima.model)
+            scorer = Scorer(self.engine.maximised_model)
         factors, self._zeros = scorer.factors, NO_ZEROS
         self._whole = whole(scorer.graph, factors.state_starts)
         narrows = scorer.has_zero & (factors.rules == TABLE)[factors.group_of]

@@ -193,4 +193,4 @@ class PropagationEngine(LoopyEngine):
         solution = self._solve("max", findings, cold_start)
         best, _ = self._best_of(solution, findings)
         logs = solution.gathered(Run.log_beliefs, (self._everything.width,))
-        return best._replace(values=self._of_targets(logs, layout) + best.total[:, np.newaxis])
+        return best._replace(values=layout.picked(logs) + best.total[:, np.newaxis])

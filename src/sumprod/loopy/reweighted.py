@@ -13,7 +13,6 @@ from sumprod.loopy.ascent import BlockDual, Dual, Standing, climb
 from sumprod.loopy.contradictions import impossible_cases
 from sumprod.loopy.decoding import repaired
 from sumprod.loopy.engine import LoopyEngine, is_ambiguous, unambiguous_form
-from sumprod.loopy.handles import links_of
 from sumprod.loopy.moves import BlockMoves
 from sumprod.loopy.pairwise.dual import PairwiseDual
 from sumprod.loopy.pairwise.links import Pairs, bytes_as_pairs
@@ -22,6 +21,7 @@ from sumprod.loopy.problem import Problem
 from sumprod.loopy.run import Run
 from sumprod.model.engine import Answer
 from sumprod.model.evidence import Findings
+from sumprod.model.expansion import links_of
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import Factor, FactorGroup
 from sumprod.model.options import fraction, number

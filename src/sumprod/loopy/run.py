@@ -3,7 +3,6 @@
 import copy
 import functools
 import math
-import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -164,7 +163,7 @@ class Run:
         parts = int(min(self.threads, 2 * self.layout.phase_costs[phase] // _SHARED_COST))
         self.scratches += [self.loaded.scratch() for _ in range(len(self.scratches), parts)]
         call = functools.partial(self._call, settings, (phase, phase + 1, 1), NEVER, 1)
-        for_each(operator.call, [functools.partial(call, (part, parts)) for part in range(parts)])
+        for_each(call, [(part, parts) for part in range(parts)])
         for scratch in self.scratches[1:]:
             np.maximum(self.scratches[0].worst, scratch.worst, out=self.scratches[0].worst)
             scratch.worst[:] = 0

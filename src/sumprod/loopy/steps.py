@@ -9,11 +9,11 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, exp, finite_peak, starts_of
 from sumprod.errors import QueryError
-from sumprod.loopy.handles import links_of
 from sumprod.loopy.ladder import Solution
 from sumprod.loopy.run import Run
 from sumprod.loopy.sweeps import IMPOSSIBLE
 from sumprod.model.evidence import Findings
+from sumprod.model.expansion import links_of
 from sumprod.model.groups import FactorGroup, GroupMember, cell_count
 from sumprod.model.results import Layout, Posterior, Report, table_over
 from sumprod.model.table import Table

@@ -21,7 +21,7 @@ from sumprod.factors.tables import Tables
 from sumprod.model.engine import Answer, Engine
 from sumprod.model.evidence import UNOBSERVED, EvidenceLike, Findings
 from sumprod.model.graphs import Graph
-from sumprod.model.groups import MAX_SCOPE, MOST_BUILT_CELLS, Factor, FactorGroup
+from sumprod.model.groups import MAX_SCOPE, MOST_BUILT_CELLS, Factor, FactorGroup, GroupMember, Links
 from sumprod.model.results import Assignment, Best, Layout, Posterior
 from sumprod.model.variables import Selection
 from sumprod.runtime.executors import workers_of
@@ -73,18 +73,40 @@ def expand(model: Graph, groups: list[FactorGroup]) -> tuple[Graph, Ints]:
                 f"{MOST_BUILT_CELLS:,}. The method 'bp' needs no tables for it."
             )
         sides.append(np.stack([group.scopes[:, :-1], group.scopes[:, 1:]], axis=-1).reshape(-1, 2))
-        *others, last = _links(group, hidden.reshape(count, len(chain.shape) - 1))
+        *others, last = _link_tables(group, hidden.reshape(count, len(chain.shape) - 1))
         twin.replace_checked(FactorGroup(group.position, *_joined([last]), group.name, group.bulk))
-        alike: dict[Hashable, list[tuple[Ints, Floats]]] = defaultdict(list)
-        for scopes, logs in others:
+        alike: dict[Hashable, list[int]] = defaultdict(list)
+        for place, (_, logs) in enumerate(others):
             # Links that a whole group shares are joined only to their equals, so that they stay shared.
-            alike[logs.shape, logs.tobytes() if len(logs) < count else None].append((scopes, logs))
-        for links in alike.values():
-            twin.add_checked(*_joined(links), None, bulk=True)
+            alike[logs.shape, logs.tobytes() if len(logs) < count else None].append(place)
+        positions, firsts = np.full(len(chain.shape), group.position), np.zeros(len(chain.shape), np.int64)
+        for places in alike.values():
+            positions[places] = twin.add_checked(*_joined([others[place] for place in places]), None, True).position
+            firsts[places] = count * np.arange(len(places))
+        rows = firsts + np.arange(count)[:, np.newaxis]
+        twin._links[group.position] = Links(group.scopes, np.broadcast_to(positions, rows.shape), rows)
     return twin, np.concatenate(sides)
 
 
-def _links(group: FactorGroup, hidden: Ints) -> Iterator[tuple[Ints, Floats]]:
+def links_of(model: Graph, factor: Factor) -> tuple[Ints, Ints, bool]:
+    """The positions of the groups that stand for a user's factor, their rows, and whether it is one factor.
+
+    Both arrays have a row for each factor, and a column for each link. A factor that was not expanded is its one link.
+    """
+    handle = factor.group if isinstance(factor, GroupMember) else factor
+    links = model._links.get(handle.position) if isinstance(handle, FactorGroup) else None
+    if isinstance(handle, FactorGroup) and links is not None and np.array_equal(links.scopes, handle.scopes):
+        group, row = factor if isinstance(factor, GroupMember) else (handle, None if handle.bulk else 0)
+    else:
+        group, row = model.locate(factor)
+        links = None if isinstance(handle, FactorGroup) else model._links.get(group.position)
+    own = np.arange(len(group)) if row is None else np.array([row])
+    if links is None:
+        return np.full((len(own), 1), group.position), own[:, np.newaxis], row is not None
+    return links.positions[own], links.rows[own], row is not None
+
+
+def _link_tables(group: FactorGroup, hidden: Ints) -> Iterator[tuple[Ints, Floats]]:
     """The scopes and the log tables at each place. The lone memory at either end needs no variable."""
     chain = _chain_of(group)
     for place in range(len(chain.shape)):
@@ -175,6 +197,11 @@ class ExpandedEngine(Engine):
         twin = self._with_model(model)
         twin._engines = {key: engine.with_log_tables(by_handle) for key, engine in self._engines.copy().items()}
         return twin
+
+    @property
+    def maximised_model(self) -> Graph:
+        """The expansion that `map` runs on."""
+        return self._maxima.model
 
     @property
     def _sums(self) -> Engine:

@@ -13,7 +13,16 @@ from sumprod.factors.forms import Form
 from sumprod.factors.kinds import Kind, checked_form, of_rows
 from sumprod.factors.tables import Tables, checked_tables
 from sumprod.model.fitting import FitReport
-from sumprod.model.groups import MAX_SCOPE, Factor, FactorGroup, GroupMember, RaggedGroup, scope_shape, table_shape
+from sumprod.model.groups import (
+    MAX_SCOPE,
+    Factor,
+    FactorGroup,
+    GroupMember,
+    Links,
+    RaggedGroup,
+    scope_shape,
+    table_shape,
+)
 from sumprod.model.states import Intervals, StatesLike
 from sumprod.model.variables import Selection, Variable, Variables
 
@@ -48,6 +57,8 @@ class Graph:
         self._groups: list[FactorGroup] = []
         self._group_names: dict[str, int] = {}
         self._info: dict[int | None, Info] = {}
+        # In an expanded model, by the position of each group that was wide.
+        self._links: dict[int, Links] = {}
         self._facts: dict[Callable[..., Any], Any] = {}
 
     def add_variable(self, name: object, states: StatesLike) -> int:
@@ -194,7 +205,7 @@ class Graph:
     def _copy_into(self, twin: AnyGraph) -> AnyGraph:
         twin.name, twin.variables = self.name, self.variables.copy()
         twin._groups, twin._group_names = self._groups.copy(), self._group_names.copy()
-        twin._info, twin.fit_report = self._info.copy(), self.fit_report
+        twin._info, twin._links, twin.fit_report = self._info.copy(), self._links.copy(), self.fit_report
         return twin
 
     def _own(self, group: FactorGroup) -> FactorGroup:

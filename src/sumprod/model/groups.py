@@ -143,6 +143,14 @@ class RaggedGroup:
         return f"<{len(self):,} factors, over {shortest} to {longest} variables>"
 
 
+class Links(NamedTuple):
+    """Where the small tables that stand for a wide group lie: a row for each factor, and a column for each link."""
+
+    scopes: Ints  # Of the wide group.
+    positions: Ints
+    rows: Ints
+
+
 # A handle, or a name.
 Factor = FactorGroup | GroupMember | str
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from sumprod.algebra.arrays import Floats, Ints, frozen, starts_of
+from sumprod.algebra.arrays import Floats, Ints, frozen, runs, starts_of
 from sumprod.errors import QueryError, UnknownNameError, listing
 from sumprod.model.display import Displayed, Picked, data_frame
 from sumprod.model.graphs import Graph
@@ -101,6 +101,13 @@ class Layout:
         """Where one variable begins."""
         return int(self.starts[variable] if self.targets is None else self.places(np.array(variable)))
 
+    def picked(self, values: Floats) -> Floats:
+        """The targets' columns, from rows over the states of all variables."""
+        if self.targets is None:
+            return values
+        variables = self.model.variables
+        return values[:, runs(variables.state_starts[self.targets], variables.counts[self.targets])]
+
     def ids(self) -> Ints:
         return np.arange(len(self.model.variables)) if self.targets is None else self.targets
 
@@ -129,7 +136,11 @@ class _ByVariable(Displayed, Mapping[Any, Any]):
             start, states = layout.place(variable), variables.states_of(variable)
             return Table.view({variables[variable]: states}, values[..., start : start + states.count], self._report)
         ids = variables.select(key)
-        starts, counts = layout.places(ids), variables.counts[ids]
+        counts, flat = variables.counts[ids], ids.ravel()
+        if layout.targets is None and ids.size and counts.min() == counts.max() and (np.diff(flat) == 1).all():
+            run = values[..., layout.starts[flat[0]] : layout.starts[flat[-1] + 1]]
+            return reported(run.reshape(*values.shape[:-1], *ids.shape, counts.max()), self._report)
+        starts = layout.places(ids)
         positions = np.arange(counts.max(initial=0))
         chosen = np.take(values, starts[..., np.newaxis] + positions, axis=-1, mode="clip")
         if counts.min(initial=len(positions)) < len(positions):

@@ -47,16 +47,17 @@ def for_each(task: Callable[[Item], object], items: Iterable[Item], most_threads
     The caller takes items too, so nested and concurrent calls cannot wait on each other. After an
     error or Ctrl-C no further item starts.
     """
-    pending = deque(items)
+    # A cancelled future waits in a busy pool's queue, so it must hold nothing but this, which ends up empty.
+    pending = deque(functools.partial(task, item) for item in items)
 
     def drain() -> None:
         try:
             while True:
                 try:
-                    item = pending.popleft()
+                    call = pending.popleft()
                 except IndexError:
                     return
-                task(item)
+                call()
         finally:
             pending.clear()
 

@@ -1,9 +1,7 @@
 """The messages of one case of a pairwise model, and the threads that pass them."""
 
-import functools
 import itertools
 import math
-import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -110,8 +108,7 @@ class PairwiseDual:
         if not forward:
             add(between)
         if between:
-            # As items these are let go at once. A task is held for as long as the pool is busy with other work.
-            for_each(operator.call, [functools.partial(add, part) for part in range(between)])
+            for_each(add, range(between))
         if forward:
             add(between)
         return sum(sums)
