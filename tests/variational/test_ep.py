@@ -219,3 +219,14 @@ def test_a_line_through_uncentred_data_with_unknown_noise_converges():
     post = sp.infer(m, "ep").marginals()
     assert post.report.converged
     assert post["slope"].mean == pytest.approx(np.polyfit(x, y, 1)[0], rel=1e-4)
+
+
+@pytest.mark.parametrize("count", [1000, 20_000])
+def test_readings_with_unknown_noise_settle_quickly_at_the_damped_answer(count):
+    random, m = np.random.default_rng(0), sp.Model()
+    group = random.integers(count // 100, size=count)
+    means, tau = m.gaussian("x", mean=0, sd=10, shape=count // 100), m.gamma("tau", concentration=1, rate=1)
+    m.gaussian("y", mean=means[group], precision=tau, observed=group % 5 + random.normal(size=count))
+    post, damped = (sp.infer(m, "ep", damping=damping).marginals() for damping in (None, 0.5))
+    assert post.report.iterations <= 12
+    assert (post[tau].sd, *post[means].sd) == pytest.approx((damped[tau].sd, *damped[means].sd))

@@ -60,7 +60,7 @@ class Propagation(Run):
         self._adapts, self._damping = damping is None, damping or 0.0
         self._parallel_damping = _PARALLEL_DAMPING if damping is None else damping
         self._iterations, self._least, self._stalled = 0, math.inf, 0
-        self._last, self._undamped = math.inf, 0
+        self._mark = math.inf  # The residual to beat.
         self._damped_pace: float | None = None
         self._extrapolation: Extrapolation | None = None
         self._leap: Floats | None = None
@@ -122,16 +122,15 @@ class Propagation(Run):
             self._leap = self._extrapolation.after(self._state.messages, moves)
 
     def _try_undamped(self, residual: float) -> None:
-        """Near its end a run is often faster with no damping. Try that once, and keep it while it is."""
-        pace, self._last = residual / self._last if self._last else 0.0, residual
+        """Near its end a run is often faster with no damping. Try once, while that keeps ahead of the damped pace."""
         if self._damped_pace is None:
-            if residual < _NEAR and self._iterations > 2 and pace < 1:
-                self._damped_pace, self._parallel_damping = pace, 0.0
+            if residual < min(_NEAR, self._mark) and self._iterations > 2:
+                self._damped_pace, self._parallel_damping = residual / self._mark, 0.0
+            self._mark = residual
         elif not self._parallel_damping:
-            # The first residual is still that of a damped step's end.
-            self._undamped += 1
-            if self._undamped > 1 and not pace < max(self._damped_pace, _PARALLEL_DAMPING):
+            if not residual <= self._mark:
                 self._parallel_damping, self._extrapolation = _PARALLEL_DAMPING, None
+            self._mark *= self._damped_pace
 
     def _take_leap(self) -> None:
         """Move to the extrapolated messages, unless that would change some precision by much."""
