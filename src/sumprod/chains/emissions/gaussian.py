@@ -169,12 +169,20 @@ class Gaussian(BuiltIn):
             cov, is_flat = _definite(np.where(is_used[:, :, np.newaxis], cov, self._cov), variance)
             better = Gaussian(mean.reshape(self._mean.shape), cov=cov)
         else:
-            better, is_flat = (
-                Gaussian(mean.reshape(self._mean.shape), variance=variance.reshape(self._mean.shape)),
-                False,
-            )
+            better, is_flat = self._moved(mean, variance), False
         better.collapsed = collapsed or is_flat
         return better
+
+    def _moved(self, mean: Floats, variance: Floats) -> "Gaussian":
+        """Independent columns with fitted numbers, which need the constructor's checks only if they overflowed."""
+        shape = self._mean.shape
+        if not variance.max() < np.inf:
+            return Gaussian(mean.reshape(shape), variance=variance.reshape(shape))
+        moved = Gaussian()
+        moved.is_complete, moved.parameters, moved._centres = True, self.parameters, frozen(mean.copy())
+        moved._mean, moved._variance = moved._centres.reshape(shape), frozen(variance.reshape(shape).copy())
+        moved.state_count, moved.width = mean.shape
+        return moved
 
 
 def _least_variance(totals: Floats, mean: Floats, variance: Floats) -> Floats:

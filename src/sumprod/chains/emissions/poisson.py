@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sumprod.algebra.arrays import Floats, Ints, log
+from sumprod.algebra.arrays import Floats, Ints, frozen, log
 from sumprod.chains import parameters
 from sumprod.chains.emissions.base import BuiltIn, Settings
 from sumprod.chains.emissions.statistics import LEAST_WEIGHT, rough_clusters, weighted_moments
@@ -38,10 +38,14 @@ class Poisson(BuiltIn):
         self._rates: Any = None
         self.is_complete = rates is not None
         if rates is not None:
-            self._rates = parameters.shaped(rates, "rates", (1, 2), "(states,) or (states, width)")
+            self._hold(parameters.shaped(rates, "rates", (1, 2), "(states,) or (states, width)"))
             parameters.check_entries(self._rates, "rates", lambda values: values >= 0, "finite and not negative")
-            self._table, self.row_labels = self._rates.reshape(len(self._rates), -1), labels_of(rates)[:1]
-            (self.state_count, self.width), self.parameters = self._table.shape, self._table.size
+            self.row_labels = labels_of(rates)[:1]
+
+    def _hold(self, rates: Floats) -> "Poisson":
+        self._rates, self._table, self.is_complete = frozen(rates), rates.reshape(len(rates), -1), True
+        (self.state_count, self.width), self.parameters = self._table.shape, rates.size
+        return self
 
     @property
     def rates(self) -> Floats:
@@ -70,7 +74,7 @@ class Poisson(BuiltIn):
 
     @functools.cached_property
     def _terms(self) -> Floats:
-        return np.stack([self._table.T, log(self._table.T)], axis=1).copy()
+        return np.array([self._table, log(self._table)]).transpose(2, 0, 1).copy()
 
     def scores(self, values: Floats, states: int) -> Scores:
         scores = _column_scores(values[:, 0], self._terms[:1])
@@ -91,8 +95,8 @@ class Poisson(BuiltIn):
         return Poisson(rates[:, 0] if values.shape[1] == 1 else rates)
 
     def improved(self, values: Floats, weights: Floats, settings: Settings) -> "Poisson":
-        totals, means, _ = weighted_moments(values, weights, np.zeros_like(self._table))
-        return Poisson(np.where(totals > LEAST_WEIGHT, means, self._table).reshape(self._rates.shape))
+        totals, means, _ = weighted_moments(values, weights, np.zeros(self._table.shape))
+        return Poisson()._hold(np.where(totals > LEAST_WEIGHT, means, self._table).reshape(self._rates.shape).copy())
 
 
 def _column_scores(counts: Floats, terms: Floats) -> Scores:

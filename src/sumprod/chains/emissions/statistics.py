@@ -1,5 +1,7 @@
 """What fitting needs to know of numeric readings: their weighted moments, and rough clusters to start from."""
 
+import functools
+
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, frozen
@@ -27,8 +29,8 @@ def weighted_moments(values: Floats, weights: Floats, centres: Floats) -> tuple[
         run(size, readings[first:stop], weights[first:stop], about, sums)
         return sums
 
-    sums = np.sum(by_rows(add, steps, work), axis=0).transpose(0, 2, 1)
-    means = np.divide(sums[1:], sums[0], out=np.zeros_like(sums[1:]), where=sums[0] > LEAST_WEIGHT)
+    sums = functools.reduce(np.add, by_rows(add, steps, work)).transpose(0, 2, 1)
+    means = np.divide(sums[1:], sums[0], out=np.zeros((2, *centres.shape)), where=sums[0] > LEAST_WEIGHT)
     return sums[0], means[0], means[1]
 
 
