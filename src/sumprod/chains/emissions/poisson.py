@@ -38,8 +38,9 @@ class Poisson(BuiltIn):
         self._rates: Any = None
         self.is_complete = rates is not None
         if rates is not None:
-            self._hold(parameters.shaped(rates, "rates", (1, 2), "(states,) or (states, width)"))
-            parameters.check_entries(self._rates, "rates", lambda values: values >= 0, "finite and not negative")
+            values = parameters.shaped(rates, "rates", (1, 2), "(states,) or (states, width)")
+            parameters.check_entries(values, "rates", lambda each: each >= 0, "finite and not negative")
+            self._hold(values)
             self.row_labels = labels_of(rates)[:1]
 
     def _hold(self, rates: Floats) -> "Poisson":
