@@ -35,6 +35,7 @@ JOBS = {
     "hmm": "hmm.passes",
     "crf": "crf.training",
     "kalman": "kalman.passes",
+    "tracking": "kalman.tracking",
     "gaussian": "gaussian.grids",
     "skill": "variational.skill",
     "mixture": "variational.mixture",

@@ -69,7 +69,7 @@ def _(size, random):
         now = hmm.start()
         for reading in readings:
             now = now.update(reading).predict()
-        return now.expected(), now.probabilities
+        return now.expected(), now.probabilities, hmm.log_transition(0)
 
     yield ours, lambda both: both[1]
     means, moves = hmm.emissions.mean, hmm.transition

@@ -8,7 +8,7 @@ from random_models import random_model
 
 import sumprod as sp
 from sumprod.exact import rows, solver
-from sumprod.model.evidence import Findings
+from sumprod.model.findings import Findings
 from sumprod.runtime import jit_mode
 
 

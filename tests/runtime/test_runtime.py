@@ -43,6 +43,15 @@ def test_the_cache_follows_callees_and_survives_damage(tmp_path):
         path.write_bytes(path.read_bytes()[:100])
     assert [run(5), run(5)] == ["6 compiled", "6 loaded"]
 
+    # Code that is older than its index, as after a write that failed, and then code with one number changed.
+    (code,) = (tmp_path / "cache").rglob("*.nbc")
+    older = code.read_bytes()
+    assert run(12345678) == "12345679 compiled"
+    damaged = code.read_bytes().replace((12345678).to_bytes(4, "little"), bytes(4))
+    for content in (older, damaged):
+        code.write_bytes(content)
+        assert [run(12345678), run(12345678)] == ["12345679 compiled", "12345679 loaded"]
+
 
 def test_a_tiny_query_imports_nothing_heavy():
     script = (
@@ -81,7 +90,7 @@ def test_every_kernel_and_choice_has_the_same_key_in_each_process():
 import gc, importlib, pathlib, sumprod
 from sumprod.loopy.arithmetic import arithmetic
 from sumprod.loopy.parity.rule import parity_rule
-from sumprod.runtime.compiler import source_digest
+from sumprod.runtime.cache import source_digest
 from sumprod.runtime.kernels import Choice, Kernel
 for path in sorted(pathlib.Path(sumprod.__path__[0]).rglob("*.py")):
     if "kernel\\n" in path.read_text("utf-8") and "nn" not in path.parts[-3:]:

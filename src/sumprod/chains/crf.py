@@ -155,7 +155,7 @@ class CRF:
 
     def _read(self, features: Any, batched: bool | None = None) -> tuple[Chains, Outline]:
         links, tokens = self._links, read_tokens(features, batched)
-        logs = passes.allocate((len(tokens.entries) - 1, links.states), "The scores of the tags")
+        logs = passes.allocate((len(tokens.entries) - 1, links.states), "the scores of the tags")
         logs.fill(0)
         scores = Scores(tokens.matrix(self._columns).add_product(self._weights, logs))
         return Chains(scores, links, tokens.starts), Outline(self._tags, tokens.starts, tokens.batched)
@@ -197,7 +197,7 @@ def check_moves(known: Ints, is_allowed: Flags, labels: Labels, tags: States) ->
 
 def _checked_transition(given: ArrayLike | None, forbidden: list[Any], tags: States) -> Floats:
     shape = (tags.count, tags.count)
-    transition = passes.allocate(shape, "The transition")
+    transition = passes.allocate(shape, "the transition")
     values = np.zeros(()) if given is None else real_array(given, "transition")
     if given is not None and values.shape != shape:
         raise ModelError(f"transition has shape {values.shape}, but {tags.count:,} tags need {shape}.")

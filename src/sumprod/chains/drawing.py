@@ -21,7 +21,7 @@ def draw_rows(probabilities: Floats, rows: Ints, generator: np.random.Generator)
 
 def draw_paths(initial: Floats, transition: Floats, count: int, steps: int, generator: np.random.Generator) -> Ints:
     """Run a Markov chain `count` times. `transition` is one matrix, or has one for each move."""
-    uniforms = generator.random(out=allocate((count, steps), "The simulation"))
+    uniforms = generator.random(out=allocate((count, steps), "the simulation"))
     paths, first = np.empty((count, steps), np.int64), np.cumsum(initial)
     totals = np.cumsum(transition, axis=-1).reshape(-1, len(initial), len(initial))
     run = _draw_paths.sized(20 * paths.size)

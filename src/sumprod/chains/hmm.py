@@ -163,7 +163,7 @@ class HMM:
         passes.check_possible(chains, log_z, outline.batched)
         lengths = np.diff(chains.starts)
         self._check_covers(int(lengths.max(initial=0)) + steps)
-        ahead = passes.allocate((len(lengths), steps, self._states.count), "The forecast")
+        ahead = passes.allocate((len(lengths), steps, self._states.count), "the forecast")
         ahead[:, 0], begun = self._initial, lengths > 0
         ahead[begun, 0] = self._moved(filtered[chains.starts[1:][begun] - 1], lengths[begun] - 1)
         for step in range(1, steps):

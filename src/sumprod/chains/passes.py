@@ -75,7 +75,7 @@ def smoother(like: Chains, pairs: PairMode = None, weights: Floats | None = None
         if task.weights.shape != (count := len(like.starts) - 1,):
             raise EvidenceError(f"There are {count:,} sequences, but weights of shape {task.weights.shape}.")
     if pairs == "each":
-        task = task._replace(each=allocate((len(task.table), states, states), "The pair marginals"))
+        task = task._replace(each=allocate((len(task.table), states, states), "the pair marginals"))
     journey = Journey(task, like)
 
     def smooth(chains: Chains) -> Smoothed:
@@ -98,7 +98,7 @@ def best_paths(chains: Chains) -> tuple[Floats, Ints]:
 def sampled(chains: Chains, draws: int, generator: np.random.Generator) -> tuple[Floats, Ints]:
     """Log Z, and paths drawn in proportion to their scores: shape (draws, steps)."""
     table = _table(chains)
-    uniforms = generator.random(out=allocate((draws, len(table)), "The samples"))
+    uniforms = generator.random(out=allocate((draws, len(table)), "the samples"))
     paths = np.empty(uniforms.shape, np.int64)
     return _log_z(Task(SUM_PRODUCT, KEEP, table, paths=paths, uniforms=uniforms), chains), paths
 
@@ -126,7 +126,7 @@ def allocate(shape: tuple[int, ...], subject: str) -> Floats:
 
 def check_fits(shape: tuple[int, ...], subject: str) -> None:
     """`check_room` for floats of some shape."""
-    check_room(8 * math.prod(shape), None, subject[0].lower() + subject[1:])
+    check_room(8 * math.prod(shape), None, subject)
 
 
 def check_shapes(chains: Chains) -> None:
@@ -146,7 +146,7 @@ def check_shapes(chains: Chains) -> None:
 
 
 def _table(chains: Chains) -> Floats:
-    return allocate((int(chains.starts[-1]), chains.links.states), "The messages")
+    return allocate((int(chains.starts[-1]), chains.links.states), "the messages")
 
 
 def _log_z(task: Task, chains: Chains) -> Floats:

@@ -14,7 +14,7 @@ from sumprod.algebra.arrays import Floats, frozen, log_sum, starts_of
 from sumprod.errors import QueryError, UnknownNameError
 from sumprod.exact.penalties import offsets_of, shares
 from sumprod.exact.planning import Planner
-from sumprod.model.evidence import UNOBSERVED, Findings
+from sumprod.model.findings import UNOBSERVED, Findings
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import FactorGroup, GroupMember
 from sumprod.model.table import aligned

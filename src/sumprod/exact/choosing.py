@@ -8,7 +8,7 @@ from sumprod.exact.planning import NOTHING
 from sumprod.exact.runner import Runner
 from sumprod.exact.solver import Solver
 from sumprod.exact.tracing import sample_forwards, trace_back
-from sumprod.model.evidence import Findings
+from sumprod.model.findings import Findings
 from sumprod.runtime import progress
 
 _NO_UNIFORMS = np.empty((0, 0))

@@ -23,7 +23,8 @@ from sumprod.exact.slicing import Slicing, slice_to_fit
 from sumprod.exact.solver import ALL, Solver
 from sumprod.model import options
 from sumprod.model.engine import Answer
-from sumprod.model.evidence import EvidenceLike, Findings
+from sumprod.model.evidence import EvidenceLike
+from sumprod.model.findings import Findings
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import FactorGroup, cell_count
 from sumprod.model.results import Layout, Report

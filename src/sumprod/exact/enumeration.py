@@ -12,7 +12,7 @@ from sumprod.errors import TooLargeError
 from sumprod.exact.flat import encoded
 from sumprod.exact.penalties import CarefulEngine, careful, shares
 from sumprod.model.engine import Answer
-from sumprod.model.evidence import UNOBSERVED, Findings
+from sumprod.model.findings import UNOBSERVED, Findings
 from sumprod.model.groups import FactorGroup, cell_count
 from sumprod.model.results import Layout, Report
 

@@ -14,7 +14,7 @@ from sumprod.exact.flat import FlatTables
 from sumprod.exact.passes import Workspace
 from sumprod.exact.program import Program
 from sumprod.exact.runner import Runner
-from sumprod.model.evidence import Findings
+from sumprod.model.findings import Findings
 from sumprod.runtime import kernel
 
 

@@ -17,7 +17,7 @@ from sumprod.exact.fitting import Fit
 from sumprod.exact.flat import FlatTables
 from sumprod.factors.tables import Tables
 from sumprod.model.engine import Engine
-from sumprod.model.evidence import Findings, Reserve
+from sumprod.model.findings import Findings, Reserve
 from sumprod.model.graphs import FactorGraph, Graph
 from sumprod.runtime import progress
 

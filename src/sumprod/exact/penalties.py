@@ -14,7 +14,7 @@ import numpy as np
 from sumprod.algebra.arrays import Floats, Ints, exp, finite_peak, starts_of
 from sumprod.errors import QueryError
 from sumprod.model.engine import Answer, Engine
-from sumprod.model.evidence import Findings
+from sumprod.model.findings import Findings
 from sumprod.model.groups import FactorGroup
 
 # Logs up to this size keep about eleven decimal places, and need no care.

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from sumprod.algebra.arrays import Ints
 from sumprod.exact.restricting import split
 from sumprod.model.engine import Engine
-from sumprod.model.evidence import Findings
+from sumprod.model.findings import Findings
 
 
 class _Part(NamedTuple):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints
-from sumprod.model.evidence import UNOBSERVED, Findings
+from sumprod.model.findings import UNOBSERVED, Findings
 
 
 def quick_split(findings: Findings, counts: Ints, variable: int, state: int) -> Findings:

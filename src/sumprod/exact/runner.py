@@ -14,7 +14,7 @@ from sumprod.exact.passes import FINISHED, Cases, Workspace, make_workspace, run
 from sumprod.exact.planning import NOTHING, Blueprint
 from sumprod.exact.program import Program
 from sumprod.exact.storage import SCRATCH_CELLS, place_tensors
-from sumprod.model.evidence import Findings
+from sumprod.model.findings import Findings
 from sumprod.runtime import progress
 from sumprod.runtime.threads import for_each, thread_count
 

@@ -20,7 +20,7 @@ from sumprod.exact.planning import NOTHING, Question
 from sumprod.exact.runner import Runner
 from sumprod.exact.slicing import Slicing, planned_like
 from sumprod.exact.solver import Solver
-from sumprod.model.evidence import Findings
+from sumprod.model.findings import Findings
 from sumprod.runtime.executors import Workers, map_and_combine
 
 _STAGE = "Solving slices"

@@ -27,7 +27,7 @@ from sumprod.exact.program import load, with_shared_constants
 from sumprod.exact.rows import LEAST_ROWS, Request, RowSolver, Solved, rehearsed
 from sumprod.exact.runner import DENSE_STEP_TIME, DENSE_TIME, Runner, Spare
 from sumprod.model.bayesian import BayesianNetwork
-from sumprod.model.evidence import UNOBSERVED, Findings
+from sumprod.model.findings import UNOBSERVED, Findings
 from sumprod.model.graphs import Graph
 from sumprod.runtime import progress
 

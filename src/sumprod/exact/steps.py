@@ -12,7 +12,7 @@ from sumprod.errors import QueryError
 from sumprod.exact.by_hand import LogTable, Passes
 from sumprod.exact.penalties import shares
 from sumprod.exact.planning import Planner
-from sumprod.model.evidence import Findings
+from sumprod.model.findings import Findings
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import FactorGroup
 from sumprod.model.results import Layout, Posterior, Report, table_over

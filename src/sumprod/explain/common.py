@@ -6,7 +6,8 @@ from typing import Any
 from sumprod.errors import QueryError
 from sumprod.model.display import Displayed, data_frame
 from sumprod.model.engine import Engine
-from sumprod.model.evidence import EvidenceLike, Findings
+from sumprod.model.evidence import EvidenceLike
+from sumprod.model.findings import Findings
 from sumprod.model.results import Report
 from sumprod.model.variables import Variable
 

@@ -8,7 +8,8 @@ import numpy as np
 from sumprod.algebra.arrays import Ints
 from sumprod.explain.common import Explanation, overall, question
 from sumprod.model.engine import Engine
-from sumprod.model.evidence import UNOBSERVED, EvidenceLike, Findings
+from sumprod.model.evidence import EvidenceLike
+from sumprod.model.findings import UNOBSERVED, Findings
 from sumprod.model.results import Report, table_over
 from sumprod.model.table import Table
 from sumprod.model.variables import Variable

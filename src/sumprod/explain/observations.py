@@ -8,7 +8,8 @@ from sumprod.algebra.arrays import Floats
 from sumprod.errors import UnknownNameError, listing
 from sumprod.explain.common import Explanation, overall, question
 from sumprod.model.engine import Engine
-from sumprod.model.evidence import UNOBSERVED, EvidenceLike
+from sumprod.model.evidence import EvidenceLike
+from sumprod.model.findings import UNOBSERVED
 from sumprod.model.results import Report
 from sumprod.model.variables import Selection, Variable, Variables
 

@@ -8,7 +8,8 @@ import numpy as np
 from sumprod.errors import EvidenceError, FileError, UnknownNameError
 from sumprod.formats.source import Source
 from sumprod.formats.uai import evidence as uai
-from sumprod.model.evidence import UNOBSERVED, EvidenceLike, Findings, encode
+from sumprod.model.evidence import EvidenceLike
+from sumprod.model.findings import UNOBSERVED, Findings, encode
 from sumprod.model.variables import Variables
 
 Case = dict[str, Any]

@@ -12,7 +12,7 @@ from sumprod.frames.headers import place_of
 from sumprod.frames.labels import as_arrow, is_missing, is_text, labelled, look_up, whole
 from sumprod.frames.numerals import NumberReader, number_in
 from sumprod.frames.sources import Column, Source
-from sumprod.model.evidence import UNOBSERVED
+from sumprod.model.findings import UNOBSERVED
 from sumprod.model.states import CountedStates, Intervals, States, grouped, loose
 
 # The position of a cell that is neither a state nor blank.

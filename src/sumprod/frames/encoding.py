@@ -16,7 +16,7 @@ from sumprod.frames.numerals import NumberReader
 from sumprod.frames.reading import open_table
 from sumprod.frames.sources import Batch, Source
 from sumprod.model import options
-from sumprod.model.evidence import UNOBSERVED
+from sumprod.model.findings import UNOBSERVED
 from sumprod.model.variables import Variable, Variables
 from sumprod.runtime.threads import for_each
 

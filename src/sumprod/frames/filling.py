@@ -14,7 +14,7 @@ from sumprod.frames.cells import UNKNOWN, CellReader
 from sumprod.frames.labels import as_arrow, is_numeric, is_text, whole
 from sumprod.frames.numerals import number_in
 from sumprod.frames.sources import Column, Labelled
-from sumprod.model.evidence import UNOBSERVED
+from sumprod.model.findings import UNOBSERVED
 from sumprod.model.states import Intervals, short
 
 

@@ -32,7 +32,7 @@ from sumprod.frames.writing import write_tables
 from sumprod.model import options
 from sumprod.model.display import free_name
 from sumprod.model.engine import Engine
-from sumprod.model.evidence import UNOBSERVED
+from sumprod.model.findings import UNOBSERVED
 from sumprod.model.variables import Selection
 from sumprod.runtime.executors import IN_TURN, workers_of
 

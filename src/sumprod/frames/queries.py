@@ -10,7 +10,7 @@ from sumprod.errors import QueryError
 from sumprod.frames.cells import position_type
 from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.engine import Answer, Engine
-from sumprod.model.evidence import Findings
+from sumprod.model.findings import Findings
 from sumprod.model.variables import Selection
 
 

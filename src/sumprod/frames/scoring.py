@@ -12,7 +12,7 @@ from sumprod.frames.encoding import Encoder
 from sumprod.frames.labels import cell_at, labelled
 from sumprod.frames.queries import Query
 from sumprod.frames.sources import Batch
-from sumprod.model.evidence import UNOBSERVED, Findings
+from sumprod.model.findings import UNOBSERVED, Findings
 from sumprod.runtime import progress
 
 _STAGE = "Predicting"

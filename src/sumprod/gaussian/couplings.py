@@ -8,7 +8,7 @@ from scipy import sparse
 from sumprod.algebra.arrays import Flags, Floats, Ints, runs, starts_of
 from sumprod.gaussian.messages import Layout
 from sumprod.gaussian.system import System
-from sumprod.model.evidence import Reserve
+from sumprod.model.findings import Reserve
 from sumprod.structure.hypergraph import Hypergraph
 from sumprod.structure.incidence import breadth_first, incidence_of
 

@@ -9,7 +9,8 @@ from sumprod.algebra.arrays import Flags, Floats, Ints
 from sumprod.errors import EvidenceError
 from sumprod.gaussian.results import components_of
 from sumprod.gaussian.system import System
-from sumprod.model.evidence import Evidence, Reserve
+from sumprod.model.evidence import Evidence
+from sumprod.model.findings import Reserve
 from sumprod.model.holders import as_reals, frame_of, is_frame
 
 # Components, and their values with an axis over cases if they have one.

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from sumprod.algebra.arrays import Floats, Ints
 from sumprod.gaussian.plan import Fronts
-from sumprod.gaussian.rows import Rows, at
+from sumprod.gaussian.rows import Rows
 from sumprod.gaussian.system import Terms
-from sumprod.runtime import helper, inline, kernel
+from sumprod.runtime import at, helper, inline, kernel
 
 FINE = -1
 

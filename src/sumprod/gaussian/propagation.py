@@ -17,6 +17,7 @@ from sumprod.gaussian.messages import Gaussians, Scratch, moments, sweep
 from sumprod.gaussian.passes import FINE
 from sumprod.gaussian.results import GaussianPosterior, triangle_starts
 from sumprod.model import options
+from sumprod.model.continuous import Step
 from sumprod.model.results import Report
 from sumprod.model.variables import Selection
 from sumprod.runtime import progress
@@ -57,25 +58,6 @@ class _Outcome(NamedTuple):
     residual: float
     iterations: int
     messages: Gaussians | None = None  # After the last sweep, unless that went wrong.
-
-
-class Step(NamedTuple):
-    """The state after one sweep."""
-
-    iteration: int
-    beliefs: GaussianPosterior
-    residual: float
-
-    @property
-    def log_z(self) -> float:
-        return float(self.beliefs.log_z)
-
-    @property
-    def free_energy(self) -> float:
-        return -self.log_z
-
-    def __repr__(self) -> str:
-        return f"<step {self.iteration}: log Z {self.log_z:.6g}, residual {self.residual:.3g}>"
 
 
 class GaussianPropagationEngine(Engine):

@@ -5,10 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, starts_of
-from sumprod.runtime import kernel
-
-# An unsigned index needs no test for wrapping round.
-at = np.uint64
+from sumprod.runtime import at, kernel
 
 
 class Rows(NamedTuple):

@@ -18,8 +18,9 @@ from sumprod.inference import infer
 from sumprod.learn.counting import count
 from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.engine import Engine
-from sumprod.model.evidence import UNOBSERVED, Evidence, Findings
+from sumprod.model.evidence import Evidence
 from sumprod.model.expansion import ExpandedEngine
+from sumprod.model.findings import UNOBSERVED, Findings
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import MOST_BUILT_CELLS, FactorGroup, GroupMember, RaggedGroup
 from sumprod.model.results import reported

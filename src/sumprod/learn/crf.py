@@ -57,7 +57,7 @@ def fit(
     known, attributes = aligned_tags(labels, tokens.starts, names), tokens.attributes()
     if not (known < names.count).any():
         raise EvidenceError("There are no tags to fit.")
-    passes.check_fits((2 * lbfgs.MEMORY + 8, len(attributes) + names.count, names.count), "Training's weights")
+    passes.check_fits((2 * lbfgs.MEMORY + 8, len(attributes) + names.count, names.count), "training's weights")
     is_allowed = np.ones((names.count,) * 2, bool) if crf.tag_names is None else crf.transition > -np.inf
     follows = check_moves(known, is_allowed, labels, names)
     problem = _Problem(tokens.matrix(attributes), len(attributes), tokens.starts, known, follows, is_allowed, l2)

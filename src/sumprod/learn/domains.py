@@ -18,7 +18,7 @@ from sumprod.frames.numerals import NumberReader
 from sumprod.frames.sources import Column, Labelled, Source
 from sumprod.learn.binning import equal_shares
 from sumprod.model import options
-from sumprod.model.evidence import UNOBSERVED
+from sumprod.model.findings import UNOBSERVED
 from sumprod.model.states import Intervals, States, grouped, loose, short
 
 # Whole numbers with no more different values than this, such as grades and months, are states.

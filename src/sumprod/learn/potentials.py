@@ -29,7 +29,7 @@ from sumprod.learn.cases import (
 from sumprod.learn.climbing import Climb, best_of, maximise, warn_unless_converged
 from sumprod.learn.shards import Shards, read_shards
 from sumprod.model import options
-from sumprod.model.evidence import UNOBSERVED
+from sumprod.model.findings import UNOBSERVED
 from sumprod.model.fitting import FitReport
 from sumprod.model.graphs import FactorGraph, MarkovNetwork
 from sumprod.model.groups import FactorGroup

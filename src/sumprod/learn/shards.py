@@ -13,7 +13,7 @@ from sumprod.frames.encoding import Weigher, encode
 from sumprod.frames.reading import open_table
 from sumprod.frames.sources import Source
 from sumprod.learn.cases import ByGroup, Cases, Expectation, table_count
-from sumprod.model.evidence import UNOBSERVED
+from sumprod.model.findings import UNOBSERVED
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import FactorGroup
 from sumprod.model.variables import Selection, Variables

@@ -20,7 +20,8 @@ from sumprod.loopy.segments import Segments
 from sumprod.loopy.steps import FactorBeliefs, Step
 from sumprod.loopy.sweeps import IMPOSSIBLE
 from sumprod.model.engine import Answer, Engine, OnError
-from sumprod.model.evidence import EvidenceLike, Findings
+from sumprod.model.evidence import EvidenceLike
+from sumprod.model.findings import Findings
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import FactorGroup
 from sumprod.model.options import checked_precision, choice, fraction, optional_count

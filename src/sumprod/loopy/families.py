@@ -11,7 +11,7 @@ import numpy as np
 from sumprod.algebra.arrays import Floats, Ints, finite_peak, starts_of
 from sumprod.factors.forms import Band, Chain, Form
 from sumprod.loopy.priors import log_prior_of, with_findings
-from sumprod.model.evidence import Findings
+from sumprod.model.findings import Findings
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import FactorGroup
 from sumprod.structure.hypergraph import Hypergraph

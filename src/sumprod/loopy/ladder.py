@@ -17,7 +17,7 @@ from sumprod.loopy.loading import log_range
 from sumprod.loopy.problem import Problem
 from sumprod.loopy.run import NEVER, Run, Tuning
 from sumprod.loopy.sweeps import CONVERGED, EXHAUSTED, IMPOSSIBLE, IMPROVEMENT, OUT_OF_RANGE, RUNNING, STALLED, Goal
-from sumprod.model.evidence import Findings
+from sumprod.model.findings import Findings
 from sumprod.model.results import Report
 from sumprod.runtime import progress
 from sumprod.runtime.threads import for_each

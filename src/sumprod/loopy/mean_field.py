@@ -14,7 +14,7 @@ from sumprod.loopy.engine import LoopyEngine
 from sumprod.loopy.ladder import Recipe, Rung, Starter, cold_start, solve
 from sumprod.loopy.problem import COLOURS, ORDERED_IN_FULL, Problem
 from sumprod.loopy.run import Run
-from sumprod.model.evidence import Findings
+from sumprod.model.findings import Findings
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import FactorGroup
 from sumprod.model.results import Posterior

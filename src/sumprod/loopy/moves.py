@@ -24,8 +24,8 @@ from sumprod.exact.fitting import NO_ZEROS, Zeros, fit_to, whole
 from sumprod.exact.planning import NOTHING
 from sumprod.loopy.families import TABLE
 from sumprod.loopy.scoring import Factors, Scorer, add_conditional, state_count
-from sumprod.model.evidence import UNOBSERVED, Findings
 from sumprod.model.expansion import ExpandedEngine, engine_for
+from sumprod.model.findings import UNOBSERVED, Findings
 from sumprod.model.graphs import Graph
 from sumprod.runtime import kernel, progress, wide
 from sumprod.structure.incidence import Incidence, breadth_first

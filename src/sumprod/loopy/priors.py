@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, frozen, runs
-from sumprod.model.evidence import UNOBSERVED, Findings
+from sumprod.model.findings import UNOBSERVED, Findings
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import FactorGroup
 from sumprod.model.variables import Variables

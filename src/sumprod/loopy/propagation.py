@@ -19,7 +19,8 @@ from sumprod.loopy.run import Run, Tuning
 from sumprod.loopy.steps import Step
 from sumprod.loopy.sweeps import IMPOSSIBLE
 from sumprod.model.engine import Answer
-from sumprod.model.evidence import EvidenceLike, Findings
+from sumprod.model.evidence import EvidenceLike
+from sumprod.model.findings import Findings
 from sumprod.model.graphs import Graph
 from sumprod.model.options import number
 from sumprod.model.results import Best, Layout, Posterior, Report

@@ -20,8 +20,8 @@ from sumprod.loopy.penalties import HEADROOM, MOST_IN_SINGLE, climb_capped, grea
 from sumprod.loopy.problem import Problem
 from sumprod.loopy.run import Run
 from sumprod.model.engine import Answer
-from sumprod.model.evidence import Findings
 from sumprod.model.expansion import links_of
+from sumprod.model.findings import Findings
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import Factor, FactorGroup
 from sumprod.model.options import fraction, number

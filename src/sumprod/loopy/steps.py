@@ -12,8 +12,8 @@ from sumprod.errors import QueryError
 from sumprod.loopy.ladder import Solution
 from sumprod.loopy.run import Run
 from sumprod.loopy.sweeps import IMPOSSIBLE
-from sumprod.model.evidence import Findings
 from sumprod.model.expansion import links_of
+from sumprod.model.findings import Findings
 from sumprod.model.groups import FactorGroup, GroupMember, cell_count
 from sumprod.model.results import Layout, Posterior, Report, table_over
 from sumprod.model.table import Table

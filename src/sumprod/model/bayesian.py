@@ -11,7 +11,7 @@ from sumprod.errors import ModelError, listing
 from sumprod.factors.forms import Chain, Form
 from sumprod.factors.kinds import Kind, checked_form, of_rows
 from sumprod.factors.tables import Tables, checked_tables, rescale_rows
-from sumprod.model.evidence import UNOBSERVED, encode
+from sumprod.model.findings import UNOBSERVED, encode
 from sumprod.model.graphs import FactorGraph, Graph, by_source, table_or_kind
 from sumprod.model.groups import MAX_SCOPE, Factor, FactorGroup, GroupMember, RaggedGroup, scope_shape, table_shape
 from sumprod.model.states import StatesLike, as_states

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -151,3 +151,22 @@ class Gaussian(Continuous):
         if self._mean.ndim > 1:
             raise QueryError("SciPy's multivariate normal is over one vector. Pick one, as in result[0].to_scipy().")
         return stats.multivariate_normal(self._mean, self._cov, allow_singular=True)
+
+
+class Step(NamedTuple):
+    """The state of an engine over continuous variables after one iteration."""
+
+    iteration: int
+    beliefs: Any  # What `marginals` would give if it stopped here.
+    residual: float
+
+    @property
+    def log_z(self) -> Any:
+        return self.beliefs.log_z
+
+    @property
+    def free_energy(self) -> float:
+        return -float(self.log_z)
+
+    def __repr__(self) -> str:
+        return f"<step {self.iteration}: log Z {self.log_z:.6g}, residual {self.residual:.3g}>"

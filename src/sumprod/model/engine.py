@@ -14,7 +14,8 @@ from sumprod.algebra.arrays import Floats, Ints
 from sumprod.algebra.semirings import Semiring
 from sumprod.errors import ConvergenceWarning, ImpossibleEvidenceError, QueryError, TooLargeError
 from sumprod.model import options
-from sumprod.model.evidence import UNOBSERVED, EvidenceLike, Findings, encode
+from sumprod.model.evidence import EvidenceLike
+from sumprod.model.findings import UNOBSERVED, Findings, encode
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import MAX_SCOPE, Factor, FactorGroup
 from sumprod.model.results import (

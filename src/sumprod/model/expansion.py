@@ -19,7 +19,8 @@ from sumprod.errors import TooLargeError
 from sumprod.factors.forms import Chain
 from sumprod.factors.tables import Tables
 from sumprod.model.engine import Answer, Engine
-from sumprod.model.evidence import UNOBSERVED, EvidenceLike, Findings
+from sumprod.model.evidence import EvidenceLike
+from sumprod.model.findings import UNOBSERVED, Findings
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import MAX_SCOPE, MOST_BUILT_CELLS, Factor, FactorGroup, GroupMember, Links
 from sumprod.model.results import Assignment, Best, Layout, Posterior

@@ -188,7 +188,7 @@ class Graph:
         """The answer of a function that reads only the variables and the scopes. It is kept until they change."""
         if question not in self._facts:
             self._facts[question] = question(self)
-        return self._facts[question]  # type: ignore[no-any-return]
+        return self._facts[question]
 
     def _edited(self) -> None:
         self.fit_report = None

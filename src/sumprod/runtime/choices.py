@@ -10,7 +10,8 @@ from numba.core.imputils import lower_getattr_generic
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import NativeValue, models, register_model, unbox
 
-from sumprod.runtime.compiler import make_callable, source_digest
+from sumprod.runtime.cache import source_digest
+from sumprod.runtime.compiler import make_callable
 from sumprod.runtime.kernels import Choice
 
 _choices: dict[str, Choice] = {}

@@ -129,6 +129,10 @@ def wide(number: Any) -> int:
     return np.int64(number)  # type: ignore[return-value]
 
 
+# An unsigned index needs no test for wrapping round, which would stop loops from vectorising.
+at = np.uint64
+
+
 @contextmanager
 def jit_mode(mode: Literal["auto", "on", "off"]) -> Iterator[None]:
     """Compile every kernel ("on") or none ("off") within a block, as `SUMPROD_JIT` does."""

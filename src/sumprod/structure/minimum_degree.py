@@ -11,11 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.algebra.arrays import Ints, Records, runs, starts_of
-from sumprod.runtime import inline, kernel, progress, wide
+from sumprod.runtime import at, inline, kernel, progress, wide
 from sumprod.structure.incidence import Incidence
-
-# An unsigned index needs no test for wrapping round. So the lists of scopes and of members are unsigned too.
-_at = np.uint64
 
 _NONE, _ABSORBED = -1, -1
 _PLACED, _POOL_END, _LEAST_DEGREE, _CLOCK, _CELLS = range(5)
@@ -116,10 +113,10 @@ def _compact(state: _State) -> None:
 @inline
 def _file(state: _State, variable: int) -> None:
     record = state.variables[variable]
-    after = state.first_of_degree[_at(record["degree"])]
-    record["before"], record["after"], state.first_of_degree[_at(record["degree"])] = _NONE, after, variable
+    after = state.first_of_degree[at(record["degree"])]
+    record["before"], record["after"], state.first_of_degree[at(record["degree"])] = _NONE, after, variable
     if after != _NONE:
-        state.variables[_at(after)]["before"] = variable
+        state.variables[at(after)]["before"] = variable
     state.counters[_LEAST_DEGREE] = min(state.counters[_LEAST_DEGREE], record["degree"])
 
 
@@ -127,16 +124,16 @@ def _file(state: _State, variable: int) -> None:
 def _unfile(state: _State, variable: int) -> None:
     record = state.variables[variable]
     if record["before"] == _NONE:
-        state.first_of_degree[_at(record["degree"])] = record["after"]
+        state.first_of_degree[at(record["degree"])] = record["after"]
     else:
-        state.variables[_at(record["before"])]["after"] = record["after"]
+        state.variables[at(record["before"])]["after"] = record["after"]
     if record["after"] != _NONE:
-        state.variables[_at(record["after"])]["before"] = record["before"]
+        state.variables[at(record["after"])]["before"] = record["before"]
 
 
 @inline
 def _merge(state: _State, leader: int, follower: int) -> None:
-    leading, following = state.variables[_at(leader)], state.variables[follower]
+    leading, following = state.variables[at(leader)], state.variables[follower]
     state.variables[leading["last"]]["follower"] = follower
     leading["last"] = following["last"]
     leading["weight"] += following["weight"]
@@ -156,7 +153,7 @@ def _fill(state: _State, graph: Incidence, weights: Ints) -> None:
         scope = state.scopes[number]
         scope["start"], scope["count"] = graph.starts[number], graph.starts[number + 1] - graph.starts[number]
         for place in range(graph.starts[number], graph.starts[number + 1]):
-            scope["weight"] += weights[state.pool[_at(place)]]
+            scope["weight"] += weights[state.pool[at(place)]]
     for variable in range(len(state.variables) - 1, -1, -1):
         record, start, stop = (
             state.variables[variable],
@@ -166,7 +163,7 @@ def _fill(state: _State, graph: Incidence, weights: Ints) -> None:
         record["start"], record["count"], record["weight"] = start, stop - start, weights[variable]
         record["follower"], record["last"], reach = _NONE, variable, wide(0)
         for entry in range(start, stop):
-            reach += state.scopes[state.scopes_of[_at(entry)]]["weight"] - weights[variable]
+            reach += state.scopes[state.scopes_of[at(entry)]]["weight"] - weights[variable]
         record["degree"] = min(reach, len(state.first_of_degree) - 1)
         if record["weight"]:
             _file(state, variable)
@@ -178,13 +175,13 @@ def _unite(state: _State, pivot: int) -> slice:
     now, start, own = _tick(state), state.counters[_POOL_END], state.variables[pivot]
     stop, own["seen"] = start, now
     for entry in range(own["count"]):
-        scope = state.scopes[state.scopes_of[_at(own["start"] + entry)]]
+        scope = state.scopes[state.scopes_of[at(own["start"] + entry)]]
         scope["weight"] = _ABSORBED
         for place in range(scope["count"]):
-            member = state.pool[_at(scope["start"] + place)]
+            member = state.pool[at(scope["start"] + place)]
             record = state.variables[member]
             if record["weight"] and record["seen"] != now:
-                record["seen"], state.pool[_at(stop)] = now, member
+                record["seen"], state.pool[at(stop)] = now, member
                 stop += 1
                 _unfile(state, member)
     return slice(start, stop)
@@ -198,7 +195,7 @@ def _measure_outside(state: _State, clique: Ints) -> int:
         record = state.variables[member]
         start, weight, steps = record["start"], record["weight"], steps + int(record["count"])
         for entry in range(record["count"]):
-            scope = state.scopes[state.scopes_of[_at(start + entry)]]
+            scope = state.scopes[state.scopes_of[at(start + entry)]]
             outside, whole = scope["outside"], scope["weight"]
             scope["seen"], scope["outside"] = now, (outside if scope["seen"] == now else whole) - weight
     return steps
@@ -210,37 +207,37 @@ def _prune(state: _State, pivot: int, member: int, union: int) -> None:
     record = state.variables[member]
     start, kept, outside, digest = record["start"], 0, 0, 0
     for entry in range(record["count"]):
-        number = state.scopes_of[_at(start + entry)]
+        number = state.scopes_of[at(start + entry)]
         scope = state.scopes[number]
         if scope["outside"] > 0:
-            state.scopes_of[_at(start + kept)] = number
+            state.scopes_of[at(start + kept)] = number
             kept, outside, digest = kept + 1, outside + int(scope["outside"]), digest + wide(number)
         else:
             scope["weight"] = _ABSORBED
     if not kept:
         _merge(state, pivot, member)
         return
-    state.scopes_of[_at(start + kept)], record["count"] = union, kept + 1
+    state.scopes_of[at(start + kept)], record["count"] = union, kept + 1
     record["degree"], record["digest"] = min(int(record["degree"]), outside), digest & (len(state.first_of_digest) - 1)
-    record["rival"], state.first_of_digest[_at(record["digest"])] = state.first_of_digest[_at(record["digest"])], member
+    record["rival"], state.first_of_digest[at(record["digest"])] = state.first_of_digest[at(record["digest"])], member
 
 
 @inline
 def _merge_alike(state: _State, digest: int) -> None:
     """Among the variables with one digest, merge those that have the same scopes."""
-    leader, state.first_of_digest[_at(digest)] = state.first_of_digest[_at(digest)], _NONE
+    leader, state.first_of_digest[at(digest)] = state.first_of_digest[at(digest)], _NONE
     while leader != _NONE:
-        leading = state.variables[_at(leader)]
+        leading = state.variables[at(leader)]
         rival = leading["rival"]
         if leading["weight"] and rival != _NONE:
             now = _tick(state)
             for entry in range(leading["count"]):
-                state.scopes[state.scopes_of[_at(leading["start"] + entry)]]["seen"] = now
+                state.scopes[state.scopes_of[at(leading["start"] + entry)]]["seen"] = now
             while rival != _NONE:
-                other = state.variables[_at(rival)]
+                other = state.variables[at(rival)]
                 alike = other["weight"] > 0 and other["count"] == leading["count"]
                 for entry in range(other["count"] if alike else 0):
-                    alike &= state.scopes[state.scopes_of[_at(other["start"] + entry)]]["seen"] == now
+                    alike &= state.scopes[state.scopes_of[at(other["start"] + entry)]]["seen"] == now
                 if alike:
                     _merge(state, leader, rival)
                 rival = other["rival"]
@@ -253,7 +250,7 @@ def _keep_union(state: _State, clique: Ints, union: int) -> int:
     count, weight = 0, 0
     for member in clique:
         if state.variables[member]["weight"]:
-            clique[_at(count)] = member
+            clique[at(count)] = member
             count, weight = count + 1, weight + int(state.variables[member]["weight"])
     for member in clique[:count]:
         record = state.variables[member]

@@ -3,35 +3,17 @@
 import math
 import warnings
 from collections.abc import Iterator
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from sumprod.errors import ConvergenceWarning, EvidenceError, ImpossibleEvidenceError, QueryError
 from sumprod.model import options
+from sumprod.model.continuous import Step
 from sumprod.model.results import Number, Report
 from sumprod.runtime import progress
 from sumprod.variational.model import Model
 from sumprod.variational.plates import plates_of, summed_out
 from sumprod.variational.posteriors import Posteriors
 from sumprod.variational.pruning import pruned
-
-
-class Step(NamedTuple):
-    """The state after one iteration."""
-
-    iteration: int
-    beliefs: Posteriors
-    residual: float
-
-    @property
-    def log_z(self) -> Number:
-        return self.beliefs.log_z
-
-    @property
-    def free_energy(self) -> float:
-        return -float(self.log_z)
-
-    def __repr__(self) -> str:
-        return f"<step {self.iteration}: log Z {self.log_z:.6g}, residual {self.residual:.3g}>"
 
 
 class Run:

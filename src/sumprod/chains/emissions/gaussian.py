@@ -131,7 +131,7 @@ class Gaussian(BuiltIn):
         return densities.diagonal_terms(self._centres, self._variance.reshape(self._centres.shape))
 
     def scores(self, values: Floats, states: int) -> Scores:
-        logs = allocate((len(values), len(self._centres)), "The log-likelihoods")
+        logs = allocate((len(values), len(self._centres)), "the log-likelihoods")
         if self.full:
             return Scores(densities.full_logs(values, self._terms, self._cov, logs))
         return Scores(densities.diagonal_logs(values, self._terms, logs))

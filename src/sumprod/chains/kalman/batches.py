@@ -100,7 +100,7 @@ def sweep(
     groups, form = _groups(seen, series.starts), form_for(system, len(values))
     sizes, count = sizes_of(form, states, values.shape[1], purpose), len(groups.step_starts) - 1
     rows, distinct = len(values) * keeps_states, int(groups.step_starts[-1]) * keeps_states
-    check_fits((3 * rows + states * distinct, states), "The means and covariances")
+    check_fits((3 * rows + states * distinct, states), "the means and covariances")
     means, covs = np.empty((rows, states)), np.empty((0 if visit else distinct, states, states))
     errors = np.zeros(values.shape) if needs_errors or system.is_exact else NO_ROWS
     swept = Swept(means, covs, errors, np.zeros(len(groups.members)), groups, [None] * count)

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from sumprod.algebra.arrays import Flags, Floats, Ints
 from sumprod.chains.kalman.factored import absorb, any_flat, decompose, expand, observe, repeats
-from sumprod.chains.kalman.rows import Form, add_row, at, clear, copy, known, zeroed
-from sumprod.runtime import helper, inline, kernel, wide
+from sumprod.chains.kalman.rows import Form, add_row, clear, copy, known, zeroed
+from sumprod.runtime import at, helper, inline, kernel, wide
 
 # What a pass is for: the state after each reading, before it, or given all readings.
 FILTER, PREDICT, SMOOTH = 0, 1, 2

@@ -11,8 +11,8 @@ meets those.
 import math
 
 from sumprod.algebra.arrays import Floats
-from sumprod.chains.kalman.rows import Form, add_row, at, copy, known, settled
-from sumprod.runtime import helper, inline
+from sumprod.chains.kalman.rows import Form, add_row, copy, known, settled
+from sumprod.runtime import at, helper, inline
 
 # A variance below this has no finite inverse to spare, and counts as zero.
 LEAST_VARIANCE = 1e-290

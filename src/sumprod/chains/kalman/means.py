@@ -2,8 +2,8 @@
 
 from sumprod.algebra.arrays import Flags, Floats, Ints
 from sumprod.chains.kalman.covariances import FILTER, PREDICT, SMOOTH, Trace, of_step
-from sumprod.chains.kalman.rows import LANES, VECTOR, Form, at, copy, known, zeroed
-from sumprod.runtime import helper, inline, wide
+from sumprod.chains.kalman.rows import LANES, VECTOR, Form, copy, known, zeroed
+from sumprod.runtime import at, helper, inline, wide
 from sumprod.runtime.vectors import Vector, load, spread, store
 
 

@@ -201,7 +201,7 @@ class StateSpace:
         """Check readings and controls, and add `ahead` blank steps to each series."""
         values, starts, batched = numeric_sequences(readings, self.observation.shape[-2])
         if ahead:
-            check_fits((len(values) + ahead * (len(starts) - 1), values.shape[1]), f"The readings of {ahead:,} steps")
+            check_fits((len(values) + ahead * (len(starts) - 1), values.shape[1]), f"the readings of {ahead:,} steps")
             lengths, starts = np.diff(starts), starts + ahead * np.arange(len(starts))
             known, values = values, np.full((starts[-1], values.shape[1]), np.nan)
             values[runs(starts[:-1], lengths)] = known

@@ -80,7 +80,7 @@ def reading_covariances(loadings: Floats, weights: Floats, observations: Floats,
 
 def _predicted_readings(passage: Passage) -> Floats:
     steps, readings = passage.seen.shape
-    check_fits((steps, readings, readings), "The covariances of the readings")
+    check_fits((steps, readings, readings), "the covariances of the readings")
     covs = np.empty((steps, readings, readings))
     for block, trace in passage.traces():
         run = slice(block.first, block.first + block.steps)
@@ -122,7 +122,7 @@ def innovations(system: System, series: Series) -> Any:
 def paths(system: System, series: Series, count: int, random: np.random.Generator) -> list[Floats]:
     """Draws of each series' states given its readings, (count, steps, states)."""
     states, drawn = len(system.mean), []
-    check_fits((3, count, len(series.values), states), "The draws and their working copies")
+    check_fits((3, count, len(series.values), states), "the draws and their working copies")
     errors = np.zeros(series.values.shape) if system.is_exact else NO_ROWS
     for member in range(len(series.starts) - 1):
         start, steps = series.starts[member : member + 1], int(series.starts[member + 1] - series.starts[member])
@@ -141,7 +141,7 @@ def paths(system: System, series: Series, count: int, random: np.random.Generato
 def simulation(system: System, blanks: Series, count: int, random: np.random.Generator) -> Simulation:
     """Draw states and readings, with a first axis over `count` series. `blanks` has one series, or one for each."""
     steps, readings, given = int(blanks.starts[1]), blanks.values.shape[1], len(blanks.starts) - 1
-    check_fits((3, count, steps, readings), "The draws and their working copies")
+    check_fits((3, count, steps, readings), "the draws and their working copies")
     each = paths(system, blanks, count // given, random)
     drawn = each[0] if given == 1 else np.concatenate(each)
     starts: Ints = np.arange(count + 1) * steps

@@ -8,14 +8,9 @@ a row.
 import functools
 from typing import Any
 
-import numpy as np
-
 from sumprod.algebra.arrays import Floats
-from sumprod.runtime import helper, inline
+from sumprod.runtime import at, helper, inline
 from sumprod.runtime.vectors import Width, from_bits, load, spread, store, where
-
-# An unsigned index needs no test for wrapping round, which would stop loops from vectorising.
-at = np.uint64
 
 VECTOR = 4
 LARGEST_UNROLLED = 16

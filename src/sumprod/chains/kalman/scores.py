@@ -17,8 +17,8 @@ from sumprod.chains.kalman.batches import Series, sweep
 from sumprod.chains.kalman.covariances import SMOOTH, Trace, of_step
 from sumprod.chains.kalman.matrices import System
 from sumprod.chains.kalman.passage import Passage
-from sumprod.chains.kalman.rows import at, zeroed
-from sumprod.runtime import helper, inline, kernel
+from sumprod.chains.kalman.rows import zeroed
+from sumprod.runtime import at, helper, inline, kernel
 
 # Covariances that change by less than this, each at its own scale, have settled.
 _SETTLED = 2.0**-44

@@ -7,7 +7,7 @@ import numpy as np
 from sumprod.errors import FileError
 from sumprod.formats.source import Source
 from sumprod.formats.stream import Stream, without_comments
-from sumprod.model.evidence import UNOBSERVED, Findings
+from sumprod.model.findings import UNOBSERVED, Findings
 from sumprod.model.variables import Variables
 
 Case = dict[str, str]

@@ -16,7 +16,8 @@ from sumprod.loopy.kikuchi.plan import Plan, Projections, plan_for
 from sumprod.loopy.kikuchi.steps import Round
 from sumprod.loopy.priors import log_prior_of, with_findings
 from sumprod.model.engine import Answer, Engine, OnError
-from sumprod.model.evidence import EvidenceLike, Findings
+from sumprod.model.evidence import EvidenceLike
+from sumprod.model.findings import Findings
 from sumprod.model.graphs import Graph
 from sumprod.model.groups import FactorGroup
 from sumprod.model.options import fraction, optional_count

@@ -9,7 +9,8 @@ from torch_geometric.data import HeteroData
 from sumprod.algebra.arrays import Flags, Floats
 from sumprod.errors import ImpossibleEvidenceError, QueryError, TooLargeError
 from sumprod.model import options
-from sumprod.model.evidence import UNOBSERVED, EvidenceLike, encode
+from sumprod.model.evidence import EvidenceLike
+from sumprod.model.findings import UNOBSERVED, encode
 from sumprod.model.graphs import Graph
 from sumprod.nn.checks import check_graph
 

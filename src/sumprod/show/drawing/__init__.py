@@ -11,7 +11,8 @@ from sumprod.errors import FileError, QueryError
 from sumprod.formats.storage import PathLike, as_path, writing
 from sumprod.model import options
 from sumprod.model.bayesian import BayesianNetwork
-from sumprod.model.evidence import UNOBSERVED, EvidenceLike, Findings, encode
+from sumprod.model.evidence import EvidenceLike
+from sumprod.model.findings import UNOBSERVED, Findings, encode
 from sumprod.model.graphs import Graph, MarkovNetwork
 from sumprod.model.results import Posterior
 from sumprod.model.variables import Selection
