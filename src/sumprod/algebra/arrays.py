@@ -25,6 +25,11 @@ def aligned_empty(size: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     return space[start : start + size]
 
 
+def copied(records: Records) -> Records:
+    """A copy made as bytes. NumPy's own goes field by field, and takes several times as long."""
+    return records.view(np.uint8).copy().view(records.dtype)
+
+
 def starts_of(lengths: Ints) -> Ints:
     """Where runs of these lengths begin when laid end to end, and then where the last one ends."""
     starts = np.zeros(len(lengths) + 1, np.int64)

@@ -20,8 +20,6 @@ from sumprod.variational.posteriors import Posteriors
 from sumprod.variational.vmp.starts import clusters
 
 _LARGEST = 1e100
-_WIDEST = 1e305
-_FLATTEST = 1e-14  # A correlation matrix with an eigenvalue below this is singular, to rounding.
 _TIGHT = 0.2  # A cluster's sd, as a fraction of the data's.
 _FEWEST_POINTS, _MOST_POINTS = 5, 500  # For each component, to measure that sd from.
 _SWAMPED = 30.0  # Beside a sum of squares this large, what the usual priors add to it does not matter.
@@ -152,28 +150,12 @@ class GaussianMixture(Displayed):
         means = posterior["means"].mean[order] * points.scale + points.centre
         wisharts = posterior.beliefs()[posterior.variable("precisions")]
         scaled = wisharts.rate[order] / wisharts.degrees[order, np.newaxis, np.newaxis]
-        sds = np.sqrt(np.diagonal(scaled, 0, 1, 2))
-        if np.linalg.eigvalsh(scaled / sds[:, :, np.newaxis] / sds[:, np.newaxis]).min() < _FLATTEST:
-            raise self.collapse()
         with np.errstate(over="ignore", under="ignore"):
             covariances = scaled * np.outer(points.scale, points.scale)
-        variances = np.diagonal(covariances, 0, 1, 2)
-        if not ((variances > 1 / _WIDEST) & (variances < _WIDEST)).all():
-            raise QueryError(
-                f"With spread={self.spread or 1:g}, a component's variance in the data's units is past the range of "
-                "floating point. Bring spread nearer to 1, or rescale the points."
-            )
         arrays = map(frozen, (posterior["weights"].mean[order], means, covariances))
         kept = posterior.only(["weights", "means", "precisions"])
         return replace(
             self, _fitted=_Fitted(next(arrays), next(arrays), next(arrays), points.columns, kept, *points[2:])
-        )
-
-    def collapse(self) -> QueryError:
-        """The error for a fit in which a component is flat."""
-        return QueryError(
-            f"With spread={self.spread or 1:g}, a component has collapsed onto a line or a plane, so its covariance is "
-            "singular. Raise spread, or leave it unset, or drop the columns that others determine."
         )
 
     def _found(self) -> _Fitted:

@@ -82,6 +82,9 @@ def _unpack_mixture(manifest: Record, unpacker: Unpacker) -> GaussianMixture:
     # Queries factorise these, and a Wishart's own check reads only one triangle of its rate.
     if not (np.isfinite(model.means).all() and np.isfinite(log_determinant(model.covariances)).all()):
         raise Damage("The mixture's means or covariances are not finite.")
+    sds = np.sqrt(np.diagonal(model.covariances, 0, 1, 2))
+    if (np.abs(model.covariances - model.covariances.mT) > 1e-6 * sds[:, :, np.newaxis] * sds[:, np.newaxis]).any():
+        raise Damage("The mixture's covariances are not symmetric.")
     return model
 
 

@@ -77,6 +77,8 @@ class Tokens(NamedTuple):
         """A row for each token. Names that have no column are left out."""
         columns = np.fromiter(map(attributes.get, self.names, itertools.repeat(-1)), np.int64, len(self.names))
         is_known = columns >= 0
+        if np.count_nonzero(is_known) == len(columns):
+            return Sparse(self.entries, columns, self.values)
         return Sparse(starts_of(is_known.view(np.int8))[self.entries], columns[is_known], self.values[is_known])
 
 
@@ -103,7 +105,8 @@ def read_tokens(features: Any, batched: bool | None = None) -> Tokens:
             raise EvidenceError(f"The token at {place_of(step, starts, batched)} has {error}. {_TOKEN}") from None
         ends.append(len(names))
     read = Tokens(names, np.array(values, np.float64), np.array(ends, np.int64), starts, batched)
-    for entry in np.flatnonzero(np.isinf(read.values))[:1]:
+    if np.count_nonzero(is_infinite := np.isinf(read.values)):
+        entry = is_infinite.argmax()
         where = place_of(int(np.searchsorted(read.entries, entry, side="right")) - 1, starts, batched)
         raise EvidenceError(f"The attribute {names[entry]!r} at {where} is infinite.")
     return read
@@ -146,13 +149,14 @@ def _text(name: Any) -> str:
 
 def _flatten(token: Any, prefix: str, names: list[str], values: list[float]) -> None:
     """Append a token's attributes. A blank value is an attribute that is not there."""
-    if isinstance(token, dict | Mapping):
+    if type(token) is dict or isinstance(token, Mapping):
         for key, value in token.items():
-            name = prefix + (key if type(key) is str else _text(key))
-            if type(value) is str:
+            name, kind = key if type(key) is str else _text(key), type(value)
+            name = prefix + name if prefix else name
+            if kind is str:
                 names.append(f"{name}:{value}")
                 values.append(1.0)
-            elif type(value) in (float, bool, int) or isinstance(value, numbers.Real | np.bool_):
+            elif kind is bool or kind is float or isinstance(value, int | numbers.Real | np.bool_):
                 if value == value:
                     names.append(name)
                     values.append(float(value))

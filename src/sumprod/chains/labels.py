@@ -1,6 +1,7 @@
 """Sequences of symbols, states or tags, from their names to their positions."""
 
 import itertools
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,7 +66,11 @@ def positions_of(labels: Labels, names: States, noun: str) -> Ints:
             positions = np.ascontiguousarray(values, np.int64)
             if positions.view(np.uint64).max(initial=0) < names.count:
                 return positions
-    items, found = _items(values), {}
+    items = _items(values)
+    with suppress(KeyError, TypeError):
+        # Exact names are the common case.
+        return np.fromiter(map(names.positions.__getitem__, items), np.int64, len(items))
+    found = {}
     for item in _distinct(items, labels, noun):
         try:
             found[item] = names.count if is_blank(item) else names.find(item, f"the {noun}s")

@@ -11,7 +11,7 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints, starts_of
 from sumprod.errors import EvidenceError, listing
-from sumprod.model.holders import as_array, is_blank, is_collection, is_frame, labels_of
+from sumprod.model.holders import as_array, column_names, is_blank, is_collection, is_frame
 
 BATCH_RULE = "An array is one sequence with a row for each step, and a list of arrays is a batch."
 _PLAIN_NUMBERS = {int, float, np.int32, np.int64, np.float32, np.float64}
@@ -131,7 +131,7 @@ def columns_of(data: Any) -> list[str] | None:
     """The names of the columns of a frame, or of the first in a batch. A lone column has no order to keep."""
     if isinstance(data, list | tuple):
         data = next(filter(is_frame, data), None) if is_batch(data, 1) else None
-    return names if is_frame(data) and len(names := labels_of(data)[1]) > 1 else None
+    return names if is_frame(data) and len(names := column_names(data)) > 1 else None
 
 
 def by_name(data: Any, columns: list[str] | None) -> Any:
@@ -140,7 +140,7 @@ def by_name(data: Any, columns: list[str] | None) -> Any:
         return data
     if isinstance(data, list | tuple):
         return [by_name(part, columns) if is_frame(part) else part for part in data] if is_batch(data, 1) else data
-    names = labels_of(data)[1] if is_frame(data) else columns
+    names = column_names(data) if is_frame(data) else columns
     if names == columns or not set(names) & set(columns):
         return data
     if sorted(names) != sorted(columns) or len(set(names)) < len(names):

@@ -1,5 +1,7 @@
 """Whole assignments from a plan that was made for a trace: the best ones, or samples."""
 
+import functools
+
 import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints
@@ -10,9 +12,12 @@ from sumprod.exact.solver import Solver
 from sumprod.exact.tracing import sample_forwards, trace_back
 from sumprod.model.findings import Findings
 from sumprod.runtime import progress
+from sumprod.runtime.threads import by_rows
 
 _NO_UNIFORMS = np.empty((0, 0))
 _UNIFORMS_AT_ONCE = 1 << 18
+# Estimated nanoseconds to draw one state. It is set low, so that shares keep enough rows to fill their lanes.
+_DRAW_TIME = 4.0
 
 
 def find_best(runner: Runner, findings: Findings, room: float, states: Ints) -> Floats:
@@ -35,13 +40,19 @@ def draw_samples(
     table_starts = solver.tables.starts[solver.tables.table_of[families]]
     chunk = max(1, _UNIFORMS_AT_ONCE // max(states.shape[1], 1))
 
+    uniforms = np.empty(states[:chunk].shape)
+
+    def draw_share(work: Workspace, rows: Ints, first: int, stop: int) -> None:
+        own, rows = uniforms[first:stop], rows[first:stop]
+        _trace(runner, work, own, rows)
+        if len(families):
+            sample_forwards.sized(20 * rows.size)(graph, families, table_starts, entries, own, rows)
+
     def draw(work: Workspace, _: slice) -> None:
         for first in range(0, len(states), chunk):
             rows = states[first : first + chunk]
-            uniforms = generator.random(rows.shape)
-            _trace(runner, work, uniforms, rows)
-            if len(families):
-                sample_forwards.sized(20 * rows.size)(graph, families, table_starts, entries, uniforms, rows)
+            generator.random(out=uniforms[: len(rows)])
+            by_rows(functools.partial(draw_share, work, rows), len(rows), _DRAW_TIME * rows.size)
             progress.report("Sampling", (first + len(rows)) / len(states))
 
     return float(runner.run(findings, 0.0, NOTHING, 0, at_root=draw)[1][0])
@@ -49,6 +60,4 @@ def draw_samples(
 
 def _trace(runner: Runner, work: Workspace, uniforms: Floats, states: Ints) -> None:
     order = runner.blueprint.ordering.order
-    trace_back.sized(30 * states.size)(
-        runner.semiring, runner.program, work, order, uniforms, np.empty_like(order), states
-    )
+    trace_back.sized(30 * states.size)(runner.semiring, runner.program, work, order, uniforms, states)

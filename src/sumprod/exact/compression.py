@@ -7,7 +7,7 @@ list also saves working out the axes at each run.
 
 import numpy as np
 
-from sumprod.algebra.arrays import Ints, starts_of
+from sumprod.algebra.arrays import Ints, copied, starts_of
 from sumprod.exact.contraction import (
     LEFT,
     LENGTH,
@@ -30,7 +30,7 @@ def compressed(program: Program) -> Program:
     cell_count = int(tree.contractions["cells"].sum())
     firsts = starts_of(tree.tensors["size"])
     program = program._replace(
-        tree=tree._replace(tensors=tree.tensors.copy(), contractions=tree.contractions.copy()),
+        tree=tree._replace(tensors=copied(tree.tensors), contractions=copied(tree.contractions)),
         cells=np.empty((3, cell_count), np.uint32),
         cell_starts=np.zeros(len(tree.contractions) + 1, np.int64),
     )

@@ -195,8 +195,10 @@ class ExactEngine(CarefulEngine):
     ) -> Answer:
         """Answer a question with `width` numbers a case. A scaled semiring falls back to its log form."""
         cases, runner = len(findings.observed), None
-        if not len(question.factors) and question.probe is None:
-            runner = self._solver.general(semiring, False, self._prunes(semiring, question), cases)
+        solver, prunes = self._solver, self._prunes(semiring, question)
+        is_plain = not len(question.factors) and question.probe is None
+        if is_plain and not (prunes and solver.needs_little(findings, question)):
+            runner = solver.general(semiring, False, prunes, cases)
         if runner is not None:
             room = self._room(runner.blueprint, cases, width) if cases > 1 else 0.0
             asked = runner.program.wanted if question.targets is None else question.targets

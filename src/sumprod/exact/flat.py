@@ -31,6 +31,8 @@ def scaled_exp(logs: Floats, lengths: Ints) -> tuple[Floats, Floats, Flags]:
 
     Returns the values, the runs' exponents, and whether each row of logs came through with no loss.
     """
+    if logs.size and logs.min() >= -_PLAIN_LOGS and logs.max() <= _PLAIN_LOGS:
+        return np.exp(logs), np.zeros((*logs.shape[:-1], len(lengths))), np.ones(logs.shape[:-1], bool)
     peaks = np.maximum.reduceat(logs, starts_of(lengths)[:-1], axis=-1)
     distance = np.abs(peaks)
     exponents = np.round(np.where((distance > _PLAIN_LOGS) & (distance < _LARGEST_SHIFT), peaks, 0.0) / _LOG_2)
@@ -123,5 +125,7 @@ class FlatTables:
     def _scaled(self) -> Values | None:
         if self._in_logs is None:
             return Values(self._given, self._unscaled)
-        entries, exponents, intact = scaled_exp(np.where(self._in_logs, self._given, 0.0), self.lengths)
-        return Values(np.where(self._in_logs, entries, self._given), exponents) if intact else None
+        logs = self._given if self._in_logs.all() else np.where(self._in_logs, self._given, 0.0)
+        entries, exponents, intact = scaled_exp(logs, self.lengths)
+        np.copyto(entries, self._given, where=~self._in_logs)
+        return Values(entries, exponents) if intact else None

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.arrays import Floats, Ints, Records
+from sumprod.algebra.arrays import Floats, Ints, Records, copied
 from sumprod.algebra.semirings import Semiring
 from sumprod.exact.fitting import Fit, spread
 from sumprod.exact.flat import FlatTables, Values
@@ -45,7 +45,7 @@ def load(semiring: Semiring, plan: Blueprint, tables: FlatTables, values: Values
     assert tree is not None
     if plan.shared:
         # Loading writes where each constant lies, which depends on the tables that this model's factors share.
-        tree = tree._replace(tensors=tree.tensors.copy())
+        tree = tree._replace(tensors=copied(tree.tensors))
     leaves = len(tree.tensors) - len(tree.contractions)
     constants, bounds = np.empty(int(plan.constant_cells)), np.zeros(leaves, BOUNDS)
     source = _Source(plan.fit, plan.variables, plan.ordering.order, tables.table_of, tables.starts, *values)

@@ -81,10 +81,7 @@ class Runner:
         """
         count = len(findings.observed)
         answers = np.full((count, width), self.semiring.zero) if self.semiring.zero else np.zeros((count, width))
-        if len(findings.weighed):
-            starts, weights, totals = self._weights(findings)
-        else:
-            starts, weights, totals = NOTHING, _NO_WEIGHTS, np.zeros(count)
+        starts, weights, totals = self._weights(findings)
         cases = Cases(asked, normalise, findings.observed, starts, weights, answers, totals)
         if count == 1:
             self._run_chunk(cases, 1, False, at_root, _FIRST)
@@ -94,12 +91,8 @@ class Runner:
 
     def run_each(self, findings: Findings, at_end: AtRoot) -> Floats:
         """Run both passes for each case alone, and leave the reading of its workspace to `at_end`. Gives the totals."""
-        count = len(findings.observed)
-        if len(findings.weighed):
-            starts, weights, totals = self._weights(findings)
-        else:
-            starts, weights, totals = NOTHING, _NO_WEIGHTS, np.zeros(count)
-        for case in range(count):
+        starts, weights, totals = self._weights(findings)
+        for case in range(len(totals)):
             rows = slice(case, case + 1)
             one = Cases(
                 self.program.wanted, True, findings.observed[rows], starts, weights[rows], _NO_ANSWERS, totals[rows]
@@ -109,11 +102,13 @@ class Runner:
 
     def _weights(self, findings: Findings) -> tuple[Ints, Floats, Floats]:
         """Soft evidence in this semiring: where each variable's starts, the weights, and what was taken out."""
-        counts, logs = np.diff(self.blueprint.fit.state_starts), findings.log_weights
-        starts = np.full(len(counts), -1)
-        starts[findings.weighed] = starts_of(counts[findings.weighed])[:-1]
+        if not len(findings.weighed):
+            return NOTHING, _NO_WEIGHTS, np.zeros(len(findings.observed))
+        state_starts, weighed, logs = self.blueprint.fit.state_starts, findings.weighed, findings.log_weights
+        starts, counts = np.full(len(state_starts) - 1, -1), state_starts[weighed + 1] - state_starts[weighed]
+        starts[weighed] = starts_of(counts)[:-1]
         if self.semiring.scaled:
-            weights, exponents, intact = scaled_exp(logs, counts[findings.weighed])
+            weights, exponents, intact = scaled_exp(logs, counts)
             return starts, weights, np.where(intact, exponents.sum(axis=1), math.nan)
         weights = encoded(self.semiring, logs if self.semiring.logs else exp(logs))
         if findings.blank is not None:

@@ -33,6 +33,7 @@ from sumprod.runtime import progress
 
 # Estimated nanoseconds to fit and plan: for a query, for each variable, and for each entry of a table.
 _PLANNING_TIME, _VARIABLE_TIME, _ENTRY_TIME = 80_000.0, 900.0, 3.0
+_LARGE_TIME, _SMALL_SHARE = 800_000.0, 0.2
 # A clique's cell takes part in about this many multiplications.
 _PASSES = 4.0
 # Estimated nanoseconds for a cell and for a leaf in one lane of a batch, and to set up a run over rows.
@@ -139,6 +140,21 @@ class Solver:
             self._general[key] = None if blueprint is None else twin or self.runner(semiring, blueprint)
         return self._general[key]
 
+    def needs_little(self, findings: Findings, question: Question) -> bool:
+        """Whether a query on a large network has so few ancestors that a plan of its own beats any general one."""
+        if self.planning_time < _LARGE_TIME:
+            return False
+        whole = self.planner.whole
+        fit = fit_to(whole, findings.observed, NO_ZEROS, self.family_of, self._asked(findings, question))
+        return fit is not None and len(fit.graph.factors) < _SMALL_SHARE * len(whole.graph.factors)
+
+    def _asked(self, findings: Findings, question: Question) -> Ints:
+        """The variables, besides the observed ones, whose ancestors a query needs."""
+        graph = self.planner.whole.graph
+        children = graph.members[graph.starts[question.factors + 1] - 1]
+        parts = (question.targets, children, question.probe, findings.weighed)
+        return np.concatenate([part for part in parts if part is not None], dtype=np.int64)
+
     @functools.cached_property
     def gradients(self) -> Question:
         """The question whose run leaves the gradient of every factor in the workspace."""
@@ -180,11 +196,7 @@ class Solver:
 
     def fit(self, semiring: Semiring, findings: Findings, question: Question, prunes: bool) -> Fit | None:
         """Fit the model to a query. A potential of zero means nothing special in a user's own semiring."""
-        whole, asked = self.planner.whole, NOTHING
-        if prunes:
-            children = whole.graph.members[whole.graph.starts[question.factors + 1] - 1]
-            parts = (question.targets, children, question.probe, findings.weighed)
-            asked = np.concatenate([part for part in parts if part is not None], dtype=np.int64)
+        whole, asked = self.planner.whole, self._asked(findings, question) if prunes else NOTHING
         zeros = self._zeros if semiring.cache_name and not question.gradients else NO_ZEROS
         fit = fit_to(whole, findings.observed, zeros, self.family_of if prunes else NOTHING, asked)
         return None if fit is None else self.planner.probed(fit, question)

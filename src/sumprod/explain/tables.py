@@ -14,6 +14,7 @@ from sumprod.algebra.arrays import Floats, Ints, frozen, starts_of
 from sumprod.errors import QueryError
 from sumprod.exact.restricting import quick_split
 from sumprod.explain.common import Explanation, question
+from sumprod.factors.tables import one_each
 from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.engine import Engine
 from sumprod.model.evidence import EvidenceLike
@@ -156,7 +157,7 @@ def _first_cells(model: Graph) -> Ints:
 
 
 def _entries(group: FactorGroup) -> Floats:
-    return np.broadcast_to(group.numbers.potentials(), (len(group), *group.shape))
+    return one_each(group.numbers.potentials(), len(group))
 
 
 def _covaried(rows: Floats, partials: Floats) -> Floats:

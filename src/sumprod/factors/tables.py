@@ -36,6 +36,11 @@ class Tables(NamedTuple):
         return self.values if self.logs else frozen(log(self.values))
 
 
+def one_each(values: Floats, factors: int) -> Floats:
+    """View a group's numbers with a table for each factor, also where they share one."""
+    return values if len(values) == factors else np.broadcast_to(values, (factors, *values.shape[1:]))
+
+
 def checked_tables(
     table: ArrayLike | None,
     log_table: ArrayLike | None,
@@ -86,8 +91,11 @@ def rescale_rows(values: Floats, lengths: Ints, describe_row: Callable[[int], st
     with np.errstate(over="ignore"):
         sums = np.add.reduceat(values, starts_of(lengths)[:-1])
     errors = np.abs(sums - 1)
-    if errors.max(initial=0) > ROW_TOLERANCE + 1e-12:
+    is_right = errors <= _EPSILON * lengths
+    if np.count_nonzero(is_right) == len(is_right):
+        return values
+    if errors.max() > ROW_TOLERANCE + 1e-12:
         row = int(np.argmax(errors > ROW_TOLERANCE + 1e-12))
         raise ModelError(f"The probabilities of {describe_row(row)} sum to {sums[row]:.6g}, not to 1.")
-    sums[errors <= _EPSILON * lengths] = 1.0
-    return values / np.repeat(sums, lengths)
+    sums[is_right] = 1.0
+    return values / sums.repeat(lengths)

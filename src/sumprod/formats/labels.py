@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from sumprod.errors import ModelError
 from sumprod.formats.source import excerpt
 from sumprod.model.graphs import Graph
+from sumprod.model.states import Intervals
 
 NOTE = "sumprod"
 # What stands for the name of a network that has none.
@@ -35,9 +36,9 @@ class Labels(NamedTuple):
 def labels_of(model: Graph, variable: int | None = None) -> Labels:
     if variable is None:
         return Labels(model.name, (), *model.info())
-    intervals = model.intervals(variable)
-    edges = None if intervals is None else intervals.edges
-    return Labels(model.variables[variable], tuple(model.states(variable)), *model.info(variable), edges)
+    states = model.variables.states_of(variable)
+    edges = states.edges if isinstance(states, Intervals) else None
+    return Labels(model.variables[variable], tuple(states.names), *model.info(variable), edges)
 
 
 def network_name(text: str | None) -> str | None:
@@ -46,6 +47,8 @@ def network_name(text: str | None) -> str | None:
 
 def render_note(written: Labels, meant: Labels) -> str | None:
     """The note that turns the one into the other, if they differ."""
+    if written == meant:
+        return None
     import json
 
     fields = zip(Labels._fields, written, meant, strict=True)
@@ -53,7 +56,7 @@ def render_note(written: Labels, meant: Labels) -> str | None:
     if "edges" in changes:
         # Edges hold only for the states that they were written with.
         changes["states"] = [written.states, meant.states]
-    return json.dumps(changes) if changes else None
+    return json.dumps(changes)
 
 
 def with_note(found: Labels, note: str | None) -> Labels:
@@ -103,6 +106,8 @@ def distinct(names: Sequence[str], fit: Callable[[str], str], reserved: Containe
     ('a_b_2', 'a_b', 'x0_5')
     """
     fitted = list(map(fit, names))
+    if fitted == list(names) and not (reserved and any(name in reserved for name in names)):
+        return tuple(fitted)
     taken = {name for name, text in zip(names, fitted, strict=True) if name == text and name not in reserved}
     kept, counts = taken.copy(), dict.fromkeys(fitted, 1)
     for place, (name, stem) in enumerate(zip(names, fitted.copy(), strict=True)):

@@ -9,6 +9,7 @@ import numpy as np
 
 from sumprod.algebra.arrays import Floats, Ints
 from sumprod.errors import FileError
+from sumprod.factors.tables import one_each
 from sumprod.formats.source import excerpt
 from sumprod.model.groups import FactorGroup
 from sumprod.runtime import progress
@@ -142,7 +143,7 @@ def potentials_to_write(group: FactorGroup) -> Floats:
                 f"{group} has the log potential {tables.values[lost][0]:g}, whose potential is beyond the "
                 "range of 64-bit floats. This format holds no logs: shift them to between -708 and 709."
             )
-    return np.broadcast_to(values, (len(group), *tables.shape))
+    return one_each(values, len(group))
 
 
 def render_rows(rows: Floats, separator: str) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Between text and files, plain or gzipped: reads of limited size, and writes that are all or nothing."""
 
 import io
+import itertools
 import os
 import re
 import stat
@@ -19,7 +20,7 @@ MAX_BYTES = 1_000_000_000
 # Real models shrink up to 60-fold, and gzip allows 1,000-fold. Below the floor any ratio is harmless.
 MAX_EXPANSION = 200
 EXPANSION_FLOOR = 32_000_000
-_BLOCK = 1 << 18
+_BLOCK, _PIECES_AT_ONCE = 1 << 18, 64
 _XML_ENCODING = re.compile(rb"""\s*<\?xml[^>]*?encoding\s*=\s*["']([\w.-]+)""", re.IGNORECASE)
 
 _unfinished: set[Path] = set()
@@ -103,9 +104,16 @@ def save(path: Path, pieces: Iterable[str]) -> None:
 
             # With no name or time in its header, the same text gives the same bytes.
             with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packed:
-                packed.writelines(map(str.encode, pieces))
+                packed.writelines(_encoded(pieces))
         else:
-            file.writelines(map(str.encode, pieces))
+            file.writelines(_encoded(pieces))
+
+
+def _encoded(pieces: Iterable[str]) -> Iterator[bytes]:
+    """Pieces may be single lines, and a write costs far more than one of those."""
+    rest = iter(pieces)
+    while batch := list(itertools.islice(rest, _PIECES_AT_ONCE)):
+        yield "".join(batch).encode()
 
 
 @contextmanager

@@ -18,6 +18,8 @@ from sumprod.variational.posteriors import Posteriors
 from sumprod.variational.vmp import VariationalEngine
 from sumprod.variational.vmp.beliefs import ImproperError
 
+_WIDEST = 1e305
+_FLATTEST = 1e-14  # A correlation matrix with an eigenvalue below this is singular, to rounding.
 _METHOD = "variational message passing"
 _TOLERANCES = {GaussianMixture: 1e-8, Recommender: 1e-6}
 
@@ -56,9 +58,10 @@ def fit(
         try:
             runs = [climb(each.to_model(scaled)) for each in model.candidates(scaled)]
         except ImproperError:
-            raise model.collapse() from None
+            raise _collapse(model) from None
         best = max(runs, key=lambda run: run.history[-1])
         fitted = model.with_posterior(best.point, points)
+        _check_covariances(fitted)
         logs, (count, dimension) = fitted.log_density(points.values), points.values.shape
         in_use = max(int((fitted.weights * count > 1).sum()), 1)
         parameters = in_use * (1 + dimension + dimension * (dimension + 1) // 2) - 1
@@ -90,3 +93,22 @@ def log_likelihood(model: GaussianMixture | Recommender, data: Any, items: Any =
 def _refuse_more(items: Any, ratings: Any) -> None:
     if items is not None or ratings is not None:
         raise QueryError("A mixture takes one table of points, with a row for each.")
+
+
+def _check_covariances(mixture: GaussianMixture) -> None:
+    variances = np.diagonal(mixture.covariances, 0, 1, 2)
+    if not ((variances > 1 / _WIDEST) & (variances < _WIDEST)).all():
+        raise QueryError(
+            f"With spread={mixture.spread or 1:g}, a component's variance in the data's units is past the range of "
+            "floating point. Bring spread nearer to 1, or rescale the points."
+        )
+    sds = np.sqrt(variances)
+    if np.linalg.eigvalsh(mixture.covariances / sds[:, :, np.newaxis] / sds[:, np.newaxis]).min() < _FLATTEST:
+        raise _collapse(mixture)
+
+
+def _collapse(mixture: GaussianMixture) -> QueryError:
+    return QueryError(
+        f"With spread={mixture.spread or 1:g}, a component has collapsed onto a line or a plane, so its covariance is "
+        "singular. Raise spread, or leave it unset, or drop the columns that others determine."
+    )

@@ -93,14 +93,18 @@ def data_frame(columns: Mapping[str, Any], backend: str | None) -> Any:
     installed: Any = next(filter(importlib.util.find_spec, [backend] if backend else _BACKENDS), None)
     if installed is None:
         raise MissingPackageError(f"A data frame needs a library for it. Run: pip install {backend or 'pandas'}")
-    import narwhals
+    library = importlib.import_module(installed)
 
     def column(values: Any) -> Any:
         if not isinstance(values, Picked):
             return values
         if len(values.positions) < _LEAST_GATHERED:
             return values.to_numpy().tolist()
-        names = narwhals.new_series("", [*values.names, None], backend=installed)
-        return narwhals.maybe_reset_index(names[values.positions % len(names)])
+        import narwhals
 
-    return narwhals.from_dict({name: column(each) for name, each in columns.items()}, backend=installed).to_native()
+        names = narwhals.new_series("", [*values.names, None], backend=installed)
+        return narwhals.maybe_reset_index(names[values.positions % len(names)]).to_native()
+
+    # Narwhals would take each column of pandas through NumPy and back.
+    build = library.table if installed == "pyarrow" else library.DataFrame
+    return build({name: column(each) for name, each in columns.items()})

@@ -106,6 +106,9 @@ def _gather_weights(
     """Add up soft evidence, as the `weighed`, `log_weights` and `blank` of findings."""
     if not parts:
         return _NO_VARIABLES, _NO_WEIGHTS, None
+    rows, ids, values, hidden = parts[0]
+    if len(parts) == cases == 1 and rows == slice(None) and hidden is None and (ids[1:] > ids[:-1]).all():
+        return ids, np.array(values), None
     named = np.zeros(len(variables), bool)
     named[np.concatenate([part.ids for part in parts])] = True
     starts = starts_of(variables.counts * named)
@@ -163,7 +166,7 @@ class _Encoder:
         return Findings(self.observed(cases), weighed, log_weights, self.cases is not None, blank)
 
     def add_named(self, findings: Mapping[Any, Any]) -> None:
-        ids, positions = [], []
+        ids, positions, soft = [], [], []
         for name, finding in findings.items():
             if isinstance(name, str) and name in self.variables.blocks and name:
                 if isinstance(finding, Mapping):
@@ -176,7 +179,7 @@ class _Encoder:
             variable = self.variables.find(name)
             states = self.variables.states_of(variable)
             if isinstance(finding, Mapping):
-                self.soft.append(_Soft(slice(None), np.array([variable]), self.likelihoods(variable, finding)))
+                soft.append((variable, self.likelihoods(variable, finding)))
             elif isinstance(finding, list | tuple | set | np.ndarray):
                 if finding is np.ma.masked:
                     continue
@@ -187,9 +190,14 @@ class _Encoder:
             else:
                 ids.append(variable)
                 positions.append(_position(states, finding, self.variables[variable]))
-        self.hard.append((np.array(ids, np.int64), np.array([positions], np.int32)))
+        if ids:
+            self.hard.append((np.array(ids, np.int64), np.array([positions], np.int32)))
+        if soft:
+            soft.sort(key=lambda each: each[0])
+            logs = log(np.array([[number for _, numbers in soft for number in numbers]], np.float64))
+            self.soft.append(_Soft(slice(None), np.array([variable for variable, _ in soft]), logs))
 
-    def likelihoods(self, variable: int, given: Mapping[Any, Any]) -> Floats:
+    def likelihoods(self, variable: int, given: Mapping[Any, Any]) -> list[float]:
         name, states = self.variables[variable], self.variables.states_of(variable)
         positions = [states.find(label, name) for label in given]
         if sorted(positions) != list(range(states.count)):
@@ -197,10 +205,13 @@ class _Encoder:
                 f"Soft evidence on {name!r} needs one likelihood for each of its states, {list(states.names)}, "
                 f"but has {list(given)}. A likelihood of 0 rules a state out."
             )
-        likelihoods = checked_numbers(list(given.values()), False, f"The soft evidence on {name!r}")
-        if likelihoods.ndim != 1:
-            raise EvidenceError(f"Soft evidence on {name!r} needs one number for each state.")
-        return log(likelihoods[np.argsort(positions)])[np.newaxis]
+        numbers = list(given.values())
+        if not all(isinstance(number, float) and 0 <= number < math.inf for number in numbers):
+            checked = checked_numbers(numbers, False, f"The soft evidence on {name!r}")
+            if checked.ndim != 1:
+                raise EvidenceError(f"Soft evidence on {name!r} needs one number for each state.")
+            numbers = checked.tolist()
+        return [number for _, number in sorted(zip(positions, numbers, strict=True))]
 
     def add_observations(self, ids: Ints, labels: NDArray[Any], hidden: Flags | None, mask: Flags) -> None:
         labels, mask = self.by_case(labels, ids.shape, "states"), self.by_case(mask, ids.shape, "mask")
@@ -290,7 +301,7 @@ class _Encoder:
 
     def observed(self, cases: int) -> Ints:
         observed = np.full((cases, len(self.variables)), UNOBSERVED, np.int32)
-        repeated = np.bincount(np.concatenate([ids for ids, _ in self.hard])).max(initial=0) > 1
+        repeated = self.hard and np.bincount(np.concatenate([ids for ids, _ in self.hard])).max(initial=0) > 1
         for ids, positions in self.hard:
             if repeated:
                 np.maximum.at(observed.T, ids, positions.T)

@@ -11,7 +11,7 @@ from sumprod.algebra.arrays import Floats, Ints, frozen, starts_of
 from sumprod.errors import ModelError, QueryError, UnknownNameError, listing
 from sumprod.factors.forms import Form
 from sumprod.factors.kinds import Kind, checked_form, of_rows
-from sumprod.factors.tables import Tables, checked_tables
+from sumprod.factors.tables import Tables, checked_tables, one_each
 from sumprod.model.fitting import FitReport
 from sumprod.model.groups import (
     MAX_SCOPE,
@@ -221,7 +221,7 @@ class Graph:
         group, row = self.locate(factor)
         tables = group.numbers if row is None else group.numbers_of(row)
         values = tables.log_potentials() if logs else tables.potentials()
-        return np.broadcast_to(values, (len(group), *tables.shape)) if row is None else values[0, ...]
+        return one_each(values, len(group)) if row is None else values[0, ...]
 
     def add_checked(
         self, scopes: Ints, form: Form | None, name: str | None, bulk: bool, kind: Kind | None = None

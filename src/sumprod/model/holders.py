@@ -43,6 +43,8 @@ def as_array(data: Any) -> Any:
         blank: Any = np.nan if data.dtype.kind in "biuf" else None
         return np.where(np.ma.getmaskarray(data), blank, np.ma.getdata(data))
     if isinstance(data, list | tuple):
+        if data and type(data[0]) is str:
+            return np.fromiter(data, dtype=object, count=len(data))
         try:
             array = np.asarray(data)
         except ValueError:
@@ -74,7 +76,11 @@ def labels_of(table: Any) -> list[list[str]]:
     """The labels along each axis of a series or a frame. An axis that has none gets an empty list."""
     if hasattr(table, "iloc"):
         return [list(map(str, axis)) for axis in table.axes]
-    return [[], list(map(str, frame_of(table).columns))] if is_frame(table) else []
+    return [[], column_names(table)] if is_frame(table) else []
+
+
+def column_names(frame: Any) -> list[str]:
+    return list(map(str, frame.columns if hasattr(frame, "iloc") else frame_of(frame).columns))
 
 
 def check_order(labels: Sequence[str], names: Sequence[str], subject: str, others: str) -> None:

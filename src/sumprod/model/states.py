@@ -56,6 +56,8 @@ class States:
 
     def find(self, label: object, variable: str) -> int:
         """The position of the state that a label names. A number is a name too, never a position."""
+        if type(label) is str and label in self.positions:
+            return self.positions[label]
         for text in _spellings(label):
             matches = self.matches(text)
             if len(matches) == 1:

@@ -104,7 +104,7 @@ class Table(Displayed):
         """The number at a state, a tuple of states or `{variable: state}`. In a batch, one for each case."""
         if type(key) is str and len(self._axes) == 1 == self._values.ndim:
             ((name, states),) = self._axes.items()
-            return self._values.item(states.positions[key] if key in states.positions else states.find(key, name))
+            return self._values.item(states.find(key, name))
         if not isinstance(key, Mapping):
             labels = key if isinstance(key, tuple) else (key,)
             if len(labels) != len(self._axes):

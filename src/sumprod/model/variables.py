@@ -177,7 +177,10 @@ class Variables(Sequence[str]):
 
     def labelled_among(self, variables: Ints) -> Iterator[tuple[States, Ints]]:
         """Each set of states with names of its own, and the places in `variables` that have it."""
-        places = np.flatnonzero(np.isin(variables, list(self._names))).tolist() if self._names else []
+        if len(variables) < len(self._names):
+            places = [place for place, variable in enumerate(variables.tolist()) if variable in self._names]
+        else:
+            places = np.flatnonzero(np.isin(variables, list(self._names))).tolist() if self._names else []
         named = {place: self.states_of(int(variables[place])) for place in places}
         alike = grouped(
             (states if isinstance(states, Intervals) else states.names, place)
@@ -193,7 +196,7 @@ class Variables(Sequence[str]):
 
     def find(self, variable: object) -> int:
         """The id of one variable. A name matches exactly, or else without regard to case or outer spaces."""
-        if type(variable) is not str and _is_id(variable):
+        if type(variable) is int or (type(variable) is not str and _is_id(variable)):
             return self._checked_id(operator.index(variable))  # type: ignore[arg-type]
         name = str(variable)
         if name in self.named:

@@ -24,8 +24,9 @@ from sumprod.structure.outline import (
 
 # The search counts a clique's cells in a float, whose range ends soon after 2^1000.
 _LARGEST_CLIQUE = 1000
-# The order is itself the answer here, so it gets the effort that an engine would spend for this many queries.
-_RUNS = 30
+# The order is itself the answer here, so it gets the effort that an engine would spend for this many queries,
+# but no run will repay a search of more than this many nanoseconds.
+_RUNS, _MOST_TIME = 30, 7e8
 
 
 class CliqueTree(NamedTuple):
@@ -167,7 +168,9 @@ def _ordering(model: Graph, graph: Hypergraph, order: Selection | None) -> Order
     if np.diff(graph.starts).max(initial=0) < _LARGEST_CLIQUE:
         reserve_pairs(graph.starts, ARRAY_EDGE, "the undirected graph")
         ids, most_cells = model.variables.ordering(order), 2.0**_LARGEST_CLIQUE
-        ordering = search_order(graph, _RUNS, most_cells) if ids is None else given_order(graph, ids, most_cells)
+        ordering = (
+            search_order(graph, _RUNS, most_cells, _MOST_TIME) if ids is None else given_order(graph, ids, most_cells)
+        )
         if ordering.complete:
             return ordering
     raise TooLargeError(f"The graph is too wide: its cliques reach the limit of about {_LARGEST_CLIQUE:,} variables.")

@@ -45,8 +45,10 @@ def given_order(graph: Hypergraph, order: Ints, give_up: float = HOPELESS) -> Or
     return _eliminate(graph, Rule(np.ones(len(rank), np.int64), rank, 0.0, strict=True), give_up)[0]
 
 
-def search_order(graph: Hypergraph, runs: float = 1.0, give_up: float = HOPELESS) -> Ordering:
-    """Find an order, with effort in proportion to the cost of `runs` runs of the best so far.
+def search_order(
+    graph: Hypergraph, runs: float = 1.0, give_up: float = HOPELESS, most_time: float = _MOST_TIME
+) -> Ordering:
+    """Find an order, with effort in proportion to the cost of `runs` runs of the best so far, up to `most_time`.
 
     One greedy pass comes first, then greedy passes with noise, then annealing of the elimination tree.
     With `runs=0` the first pass is all.
@@ -54,25 +56,25 @@ def search_order(graph: Hypergraph, runs: float = 1.0, give_up: float = HOPELESS
     weights = (2 * np.log2(np.maximum(graph.sizes, 1)) + 0.5).astype(np.int64)
     best, trial_time = _eliminate(graph, Rule(weights, np.ones(len(weights)), 0.01, strict=False), give_up)
     spent = trial_time
-    if not best.complete or spent + trial_time > _SHARE_FOR_RESTARTS * _budget(best, runs) or _is_forced(graph, best):
+
+    def budget() -> float:
+        most = most_time if best.cells < _OUT_OF_REACH else min(most_time, _TIME_OUT_OF_REACH)
+        return min(_SHARE_OF_RUN * runs * best.cells * _CELL_TIME, most)
+
+    if not best.complete or spent + trial_time > _SHARE_FOR_RESTARTS * budget() or _is_forced(graph, best):
         return best
     generator = np.random.default_rng(0)
     for _ in range(_MOST_RESTARTS):
-        if spent + trial_time > _SHARE_FOR_RESTARTS * _budget(best, runs):
+        if spent + trial_time > _SHARE_FOR_RESTARTS * budget():
             break
         scales = 1 + generator.choice([0.1, 0.3, 0.6]) * generator.random(len(weights))
         trial, time = _eliminate(graph, Rule(weights, scales, generator.choice([0.01, 0.3]), False), best.cells)
         best, spent = _cheaper(best, trial), spent + time
     moves = _LEAST_MOVES_A_VARIABLE * len(best.order)
-    while spent + moves * _MOVE_TIME <= _budget(best, runs):
+    while spent + moves * _MOVE_TIME <= budget():
         best, spent = _cheaper(best, _annealed(graph, best, moves, generator)), spent + moves * _MOVE_TIME
         moves *= 2
     return best
-
-
-def _budget(best: Ordering, runs: float) -> float:
-    most = _MOST_TIME if best.cells < _OUT_OF_REACH else _TIME_OUT_OF_REACH
-    return min(_SHARE_OF_RUN * runs * best.cells * _CELL_TIME, most)
 
 
 def _is_forced(graph: Hypergraph, ordering: Ordering) -> bool:
