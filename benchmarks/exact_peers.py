@@ -5,7 +5,6 @@ Peers are built from sumprod's arrays, since pyAgrum's own reader keeps only sin
 
 import numpy as np
 import pyagrum as gum
-import pytoulbar2
 
 import sumprod as sp
 
@@ -111,6 +110,8 @@ def compiled_knowledge(net):
 
 def toulbar2(net):
     """A solved problem cannot be used again, so each query needs a new one. Only `Solve` is timed."""
+    import pytoulbar2
+
     names = list(net.variables)
     costs = {name: np.minimum(-net.log_table(name), 1e6).ravel().tolist() for name in names}
 

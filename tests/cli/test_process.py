@@ -51,6 +51,17 @@ def test_a_small_query_imports_nothing_heavy():
     assert not {"numba", "rich", "scipy", "narwhals"} & {line.split()[-1] for line in err.splitlines()}
 
 
+@pytest.mark.parametrize(
+    "words",
+    ["marginals --method bp", "logz --bounds", "map --method trw", "explain -t pump -e leaves=wilted -e alarm=quiet"],
+)
+def test_no_method_waits_for_the_compiler_on_a_small_model(words):
+    command, *rest = words.split()
+    with process(command, GREENHOUSE, *rest, python=["-X", "importtime"]) as child:
+        _, err = child.communicate()
+    assert child.returncode == 0 and "numba" not in err
+
+
 def test_a_refusal_is_one_line():
     with process("marginals", "missing.bif") as child:
         out, err = child.communicate()

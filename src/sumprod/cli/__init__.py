@@ -8,6 +8,7 @@ from typing import NoReturn
 from sumprod.cli.imports import own_process
 from sumprod.cli.terminal import INTERRUPTED, clear_progress
 from sumprod.formats.storage import discard_unfinished
+from sumprod.runtime.kernels import expect_one_job
 
 
 def main() -> NoReturn:
@@ -18,6 +19,7 @@ def main() -> NoReturn:
     from sumprod.cli.app import run
 
     own_process()
+    expect_one_job()
     sys.exit(run(sys.argv[1:]))
 
 

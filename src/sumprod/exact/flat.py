@@ -31,7 +31,7 @@ def scaled_exp(logs: Floats, lengths: Ints) -> tuple[Floats, Floats, Flags]:
 
     Returns the values, the runs' exponents, and whether each row of logs came through with no loss.
     """
-    if logs.size and logs.min() >= -_PLAIN_LOGS and logs.max() <= _PLAIN_LOGS:
+    if np.count_nonzero(np.abs(logs) > _PLAIN_LOGS) == np.count_nonzero(logs == -np.inf):
         return np.exp(logs), np.zeros((*logs.shape[:-1], len(lengths))), np.ones(logs.shape[:-1], bool)
     peaks = np.maximum.reduceat(logs, starts_of(lengths)[:-1], axis=-1)
     distance = np.abs(peaks)

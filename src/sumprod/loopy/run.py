@@ -15,6 +15,7 @@ from sumprod.loopy.messages import Settings, State
 from sumprod.loopy.segments import Segments
 from sumprod.loopy.sweeps import PROGRESS, RUNNING, Goal, reparameterise, sweep
 from sumprod.runtime import progress as reports
+from sumprod.runtime.kernels import is_on_budget
 from sumprod.runtime.threads import for_each, thread_count
 
 # In cells of work, each a nanosecond at most: enough to wake a thread for, and the most for one call.
@@ -128,16 +129,15 @@ class Run:
         if self.threads > 1 and len(costs) == end - 1:
             shared = np.flatnonzero((costs >= _SHARED_COST) & self.layout.phase_splits).tolist()
         at_once = 1 if shared else max(1, int(_COST_A_CALL / (self.layout.cost + 1)))
-        for done in range(0, sweeps, at_once):
-            if not self.is_running:
-                break
-            first = 0
+        while sweeps > 0 and self.is_running:
+            first, now = 0, 1 if is_on_budget() else min(at_once, sweeps)
             for phase in shared:
                 if first < phase:
                     self._call(settings, (first, phase, 1), goal, 1)
                 self._share(settings, phase)
                 first = phase + 1
-            self._call(settings, (first, end, 1), goal, min(at_once, sweeps - done))
+            self._call(settings, (first, end, 1), goal, now)
+            sweeps -= now
             reports.report("Passing messages")
 
     def _call(

@@ -115,7 +115,7 @@ class Graph:
 
     @property
     def factors(self) -> list[FactorGroup]:
-        """A handle for each factor or bulk group, in the order of adding."""
+        """A new list with a handle for each factor or bulk group, in the order of adding."""
         return list(self._groups)
 
     @property

@@ -22,8 +22,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # budget costs about as much as loading Numba would.
 _INTERPRETED_BUDGET = 600_000
 _UNCACHED_BUDGET = 10_000_000
-# Charging each call this much moves a loop of tiny queries to compiled code within a few rounds.
-_LEAST_CHARGE = 30_000
+# Charging each call the first moves a loop of tiny queries to compiled code within a few rounds. The second is about
+# what a call really costs.
+_LEAST_CHARGE_IN_LOOPS, _LEAST_CHARGE = 30_000, 2_000
 
 # The compiler's options for each function that kernels may call.
 HELPERS: dict[Callable[..., Any], dict[str, bool]] = {}
@@ -32,6 +33,17 @@ HELPERS: dict[Callable[..., Any], dict[str, bool]] = {}
 class _Policy:
     mode = os.environ.get("SUMPROD_JIT", "auto").lower()
     spent = 0.0
+    least_charge = _LEAST_CHARGE_IN_LOOPS
+
+
+def expect_one_job() -> None:
+    """Say that this process ends after one job, so that compiled code must repay its loading within that."""
+    _Policy.least_charge = _LEAST_CHARGE
+
+
+def is_on_budget() -> bool:
+    """Whether kernels are still interpreted. A job that may stop early should then ask for a little at a time."""
+    return _Policy.mode == "auto" and _Policy.spent <= _INTERPRETED_BUDGET
 
 
 class Choice:
@@ -83,7 +95,7 @@ class Kernel(Generic[Arguments, Result]):
             is_due = _Policy.mode == "on" or choice.work_done > _UNCACHED_BUDGET
             return self.compiled if is_due and choice.compiles else self.interpreted
         if _Policy.mode == "auto":
-            _Policy.spent += work if work > _LEAST_CHARGE else _LEAST_CHARGE
+            _Policy.spent += work if work > _Policy.least_charge else _Policy.least_charge
             return self.compiled if _Policy.spent > _INTERPRETED_BUDGET else self.interpreted
         if _Policy.mode not in ("on", "off"):
             raise QueryError(f"SUMPROD_JIT is {_Policy.mode!r}. It must be 'auto', 'on' or 'off'.")
