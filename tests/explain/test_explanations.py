@@ -153,3 +153,14 @@ def test_names_are_matched_as_elsewhere_and_an_observed_target_prints_no_zeros()
     assert dict(certain) == {"Wet": 0} and "certain" in repr(certain) and "Wet" not in repr(certain)
     shown = repr(sp.explain.impact(engine, "rain", {"rain": "yes", "Wet": "yes"}))
     assert "rain, which is observed" in shown and "Wet" not in shown
+
+
+def test_the_frames_of_an_observed_target_keep_every_row():
+    net = sp.BayesianNetwork()
+    net.add("rain", ["no", "yes"], table=[0.8, 0.2])
+    net.add("wet", ["no", "yes"], ["rain"], [[0.9, 0.1], [0.2, 0.8]])
+    engine = sp.infer(net)
+    frame = sp.explain.information(engine, "rain", {"rain": "yes"}).to_frame("polars")
+    assert frame.rows() == [("wet", 0, 0)]
+    frame = sp.explain.impact(engine, "rain", {"rain": "yes", "wet": "yes"}).to_frame("polars")
+    assert frame.filter(finding="wet")["alone"].to_list() == pytest.approx([1 / 3, 2 / 3])

@@ -1,5 +1,6 @@
 import pickle
 
+import narwhals
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -121,3 +122,21 @@ def test_long_and_short_frames_hold_the_same_texts_and_blanks(backend, count):
     expected = [("x[0,1]", "lo", 0), ("x[0,1]", "hi", 1), ("between", "0", 0), ("between", "1", 0), ("between", "2", 1)]
     assert rows(posterior) == [(case, *row) for case in range(count) for row in expected]
     assert rows(posterior["x[0,1]"]) == [(case, *row[1:]) for case in range(count) for row in expected[:2]]
+
+
+@pytest.mark.parametrize("backend", ["pandas", "polars", "pyarrow"])
+def test_columns_of_names_are_text_even_when_empty_or_blank(backend):
+    net = sp.BayesianNetwork()
+    net.add("rain", ["no", "yes"], table=[1, 0])
+    engine = sp.infer(net)
+
+    def schema(result):
+        return narwhals.from_native(result.to_frame(backend)).schema
+
+    assert schema(engine.marginals(targets=[])) == schema(engine.marginals())
+    assert schema(engine.marginals([])) == schema(engine.marginals([{}]))
+    assert schema(engine.marginals([])["rain"]) == schema(engine.marginals([{}])["rain"])
+    assert schema(engine.sample(0)) == schema(engine.sample(1)) == schema(engine.sample(1500))
+    blank = engine.map([{"rain": "yes"}], on_error="mark").assignment
+    assert schema(blank) == schema(engine.sample(1))
+    assert narwhals.from_native(blank.to_frame(backend))["rain"].is_null().to_list() == [True]

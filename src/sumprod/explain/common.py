@@ -36,8 +36,11 @@ class Explanation(Displayed):
 
     def to_frame(self, backend: str | None = None) -> Any:
         """A data frame of all the rows, in the order in which they print."""
-        _, names, rows = self._grid()
-        return data_frame(_columns(names, rows), backend)
+        return data_frame(_columns(*self._all_rows()), backend)
+
+    def _all_rows(self) -> tuple[Sequence[str], Iterable[Sequence[object]]]:
+        """The columns' names and the rows, with those that printing leaves out."""
+        return self._grid()[1:]
 
 
 def _columns(names: Sequence[str], rows: Iterable[Sequence[object]]) -> dict[str, list[object]]:

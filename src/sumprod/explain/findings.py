@@ -64,8 +64,7 @@ class Impact(Explanation):
         """
         return self._conflict
 
-    def _grid(self) -> tuple[str, Sequence[str], Iterable[Sequence[object]]]:
-        own = [each for each in self._findings if each.variable == self._target and each.state is not None]
+    def _all_rows(self) -> tuple[Sequence[str], Iterable[Sequence[object]]]:
         rows = (
             [
                 each.variable,
@@ -75,12 +74,17 @@ class Impact(Explanation):
                 each.without[state],
                 now - each.without[state],
             ]
-            for each in own or self._findings
+            for each in self._findings
             for state, now in self._posterior.to_dict().items()
         )
-        target = self._target + ", which is observed" * bool(own)
+        return ["finding", "observed", "state", "alone", "without", "change"], rows
+
+    def _grid(self) -> tuple[str, Sequence[str], Iterable[Sequence[object]]]:
+        names, rows = self._all_rows()
+        is_observed = any(each.variable == self._target and each.state is not None for each in self._findings)
+        target = self._target + ", which is observed" * is_observed
         heading = f"The findings' impact on {target}; conflict = {self._conflict:.6g} ({self._report.method})"
-        return heading, ["finding", "observed", "state", "alone", "without", "change"], rows
+        return heading, names, (row for row in rows if not is_observed or row[0] == self._target)
 
 
 def impact(engine: Engine, target: Variable, evidence: EvidenceLike = None) -> Impact:

@@ -45,11 +45,15 @@ class Information(Explanation, Mapping[str, float]):
     def __len__(self) -> int:
         return len(self._nats)
 
+    def _all_rows(self) -> tuple[Sequence[str], Iterable[Sequence[object]]]:
+        rows = ([name, nats, nats / self._entropy if nats else 0.0] for name, nats in self._nats.items())
+        return ["variable", "information", "share"], rows
+
     def _grid(self) -> tuple[str, Sequence[str], Iterable[Sequence[object]]]:
-        rows = ([name, nats, nats / self._entropy] for name, nats in self._nats.items() if self._entropy)
+        names, rows = self._all_rows()
         entropy = f"entropy = {self._entropy:.6g} nats" if self._entropy else "it is certain, so there is none to gain"
         heading = f"Information about {self._target}; {entropy} ({self._report.method})"
-        return heading, ["variable", "information", "share"], rows
+        return heading, names, rows if self._entropy else ()
 
 
 def information(

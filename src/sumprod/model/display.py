@@ -98,11 +98,12 @@ def data_frame(columns: Mapping[str, Any], backend: str | None) -> Any:
     def column(values: Any) -> Any:
         if not isinstance(values, Picked):
             return values
-        if len(values.positions) < _LEAST_GATHERED:
-            return values.to_numpy().tolist()
+        # A library tells that a column is text only by seeing some, which an empty or a blank one lacks.
+        if len(values.positions) < _LEAST_GATHERED and any(texts := values.to_numpy().tolist()):
+            return texts
         import narwhals
 
-        names = narwhals.new_series("", [*values.names, None], backend=installed)
+        names = narwhals.new_series("", [*values.names, "", None], backend=installed)
         return narwhals.maybe_reset_index(names[values.positions % len(names)]).to_native()
 
     # Narwhals would take each column of pandas through NumPy and back.
