@@ -59,6 +59,12 @@ def seeds(target, folder):
     return [path.read_bytes()]
 
 
+def query(graph):
+    # A valid variable may have a million states, which is slow only because kernels are interpreted.
+    if (engine := sp.infer(graph)).plan().operations < 50_000:
+        engine.marginals()
+
+
 def use(target, path):
     if target == "evid":
         sp.read_evidence(path, NET)
@@ -72,7 +78,7 @@ def use(target, path):
         sp.infer(NET).predict(path, targets=["a"], output=path.with_name("output.csv"))
     else:
         model = sp.read(path)
-        QUERIES.get(type(model).__name__, lambda graph: sp.infer(graph).marginals())(model)
+        QUERIES.get(type(model).__name__, query)(model)
 
 
 def places(node):
