@@ -137,6 +137,16 @@ def test_collapsed_and_unused_states_give_no_nan(emissions, readings):
     assert np.allclose(fitted.smooth(readings).probabilities.sum(axis=1), 1)
 
 
+@pytest.mark.parametrize("min_variance", [None, 1e-30])
+def test_a_whole_covariance_may_collapse_onto_one_reading(min_variance):
+    for seed in range(20):
+        readings = np.random.default_rng(seed).normal(size=(1, 3))
+        hmm = sp.HMM([0.3, 0.7], np.eye(2), Gaussian([[1, 2, 3], [-1, 0, 2]], cov=9 * np.eye(3)))
+        fitted = sp.learn.fit(hmm, readings, max_iterations=1, tolerance=0, min_variance=min_variance).emissions
+        assert fitted.mean == pytest.approx(readings[[0, 0]])
+        assert fitted.variance.max() < 1e-12
+
+
 def test_a_narrow_state_far_from_zero_keeps_its_variance():
     readings = 1e6 + np.random.default_rng(0).normal(size=(2, 200)) * [[1e-4], [1]] + [[0], [100]]
     fitted = sp.learn.fit(sp.HMM(states=2, emissions=Gaussian()), readings.ravel())

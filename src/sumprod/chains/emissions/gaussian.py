@@ -197,7 +197,8 @@ def _least_variance(totals: Floats, mean: Floats, variance: Floats) -> Floats:
 def _definite(cov: Floats, variance: Floats) -> tuple[Floats, bool]:
     """Covariances with these diagonals that are positive definite, and whether any had to be made so."""
     scales = np.sqrt(variance)[:, :, np.newaxis] * np.sqrt(variance)[:, np.newaxis]
-    correlations = np.where(np.eye(cov.shape[1], dtype=bool), 1, cov / scales)
+    # In a state that has collapsed, `cov` is all rounding error, which is neither symmetric nor within the scales.
+    correlations = np.where(np.eye(cov.shape[1], dtype=bool), 1, np.clip((cov + cov.mT) / 2, -scales, scales) / scales)
     values, vectors = np.linalg.eigh(correlations)
     is_flat = values[:, 0] < _LEAST_EIGENVALUE
     raised = (vectors * np.maximum(values, _LEAST_EIGENVALUE)[:, np.newaxis]) @ vectors.transpose(0, 2, 1)
