@@ -107,6 +107,7 @@ def test_every_form_of_a_precision():
         (lambda g: g.add_prior("a", sd=0), "above zero"),
         (lambda g: g.add_prior("a", np.nan, sd=1), "finite"),
         (lambda g: g.add_prior("a", 1, sd=1e-200), "other units"),
+        (lambda g: g.add_factor({"a": 1}, 10**400, sd=1), "real numbers"),
         (lambda g: g.add_prior("a", [1, 2], sd=1), r"shape \(2,\)"),
         (lambda g: g.add_prior("pose[0]", variance=np.eye(2)), "goes in cov="),
         (lambda g: g.add_prior("pose[0]", cov=[[1, 1], [1, 1]]), r"'pose\[0\]' is not positive definite"),

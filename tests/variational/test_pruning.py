@@ -25,6 +25,16 @@ def test_labels_of_blank_points_follow_the_weights():
     assert solved(padded, start={"z": [0] * 39 + [1] * 3})["z"].mode[-4:].tolist() == [0, 1, 1, 1]
 
 
+def test_a_start_may_name_a_variable_that_has_no_data():
+    m = sp.Model()
+    means = m.gaussian("means", mean=m.gaussian("top", mean=1, sd=3), sd=4, shape=2)
+    m.gaussian("y", mean=means, sd=1, observed=[None, None])
+    found = solved(m, start={"means": [7, 8]})["means"]
+    assert (found.mean, found.sd) == (pytest.approx([1, 1]), pytest.approx([5, 5]))
+    with pytest.raises(sp.QueryError, match=r"shape \(2,\)"):
+        solved(m, start={"means": [7]})
+
+
 def test_a_rate_with_no_counts():
     m = sp.Model()
     rates = m.gamma("rates", concentration=3, rate=m.gamma("level", concentration=2, rate=1), shape=5)

@@ -44,7 +44,7 @@ def numbers(values: Any, subject: str) -> Floats:
     """A copy of some finite real numbers."""
     try:
         array = as_reals(values)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise ModelError(f"{subject} must be real numbers, in an array whose rows are equally long.") from None
     if not np.isfinite(array).all():
         place = np.argwhere(~np.isfinite(array))[0].tolist()

@@ -55,13 +55,16 @@ class VariationalEngine(ModelEngine):
         check_proper(self._variables, self._plates)
         if start is not None and not isinstance(start, Mapping):
             raise QueryError(f"start is {start!r}. It must map the names of variables to values.")
-        named, self._start = {variable.name: variable for variable in self._variables}, {}
+        splits, self._start = {split.variable: split for split in self._splits}, {}
+        named = {variable.name: variable for variable in [*self._variables, *splits]}
         for name, values in (start or {}).items():
             if name not in named:
                 raise UnknownNameError(f"start names {name!r}. The unknown variables are {listing(list(named))}.")
-            split = next((each for each in self._splits if each.kept is named[name]), None)
-            found = given_start(split.variable if split else named[name], values)
-            self._start[named[name]] = found[split.is_kept] if split else found
+            found, split = given_start(named[name], values), splits.get(named[name])
+            if split is None:
+                self._start[named[name]] = found
+            elif split.kept:
+                self._start[split.kept] = found[split.is_kept]
 
     def _run(self, stream: np.random.Generator) -> Ascent:
         rules = [rule.at(plate) for rule, plate in zip(self._rules, self._plates, strict=True)]
