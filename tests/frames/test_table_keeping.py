@@ -1,6 +1,9 @@
 """Neither evidence, nor the user's other columns, nor the input itself is lost on the way through `predict`."""
 
+import contextlib
 import datetime
+import weakref
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -12,6 +15,7 @@ from table_files import read_table
 
 import sumprod as sp
 from sumprod.formats.storage import discard_unfinished
+from sumprod.frames.delimited import CsvPart
 from sumprod.frames.encoding import encode
 from sumprod.frames.folders import part_name, writing_folder
 from sumprod.frames.numerals import NumberReader
@@ -115,3 +119,57 @@ def test_ctrl_c_leaves_only_the_earlier_folder(tmp_path):
         left = [path.name for path in tmp_path.iterdir()]
         raise KeyboardInterrupt
     assert left == ["out"] and (tmp_path / "out" / part_name(0)).read_text() == "second"
+
+
+@pytest.mark.parametrize("answer", ["posterior", "best", "log_likelihood"])
+def test_naming_the_index_of_a_result_leaves_that_of_the_input(answer):
+    frame = pd.DataFrame({"x": ["a", None]}, index=[5, 7])
+    result = second_is_likely(["a", "b"]).predict(frame, answer=answer)
+    result.index.name, result.columns.name = "row", "column"
+    assert (frame.index.name, frame.columns.name, result.index.tolist()) == (None, None, [5, 7])
+
+
+def second_is_likely(states):
+    net = sp.BayesianNetwork()
+    net.add("x", states, table=[0.1, 0.9])
+    return sp.infer(net)
+
+
+@pytest.mark.parametrize("dtype", [object, "category"])
+@pytest.mark.parametrize(("seen", "unseen"), [(True, False), (1, 0), (0.5, 2.5), ("1", "0")])
+def test_a_state_that_no_cell_shows_is_filled_in_the_type_of_the_cells(dtype, seen, unseen):
+    frame = pd.DataFrame({"x": pd.Series([seen, None], dtype=object).astype(dtype)})
+    cells = second_is_likely([str(seen), str(unseen)]).impute(frame)["x"].tolist()
+    assert (cells, type(cells[1])) == ([seen, unseen], type(unseen))
+
+
+@pytest.mark.parametrize(
+    ("states", "kind", "expected"),
+    [
+        (["7", str(2**53 + 1)], pa.int64(), 2**53 + 1),
+        (["7", "8.0"], pa.int8(), 8),
+        (["7", "7.25"], pa.decimal128(4, 1), 7.25),
+        (sp.Intervals([0, 1, 2]), pa.decimal128(4, 0), Decimal(1)),
+        (sp.Intervals([0, 1.01, 1.03]), pa.decimal128(4, 1), 1.02),
+    ],
+)
+def test_a_filled_number_is_not_rounded_to_that_of_another_state(states, kind, expected):
+    table = pa.table({"x": pa.nulls(1, kind)})
+    (cell,) = second_is_likely(states).impute(table)["x"].to_pylist()
+    assert (cell, type(cell)) == (expected, type(expected))
+
+
+@pytest.mark.parametrize("text", ["x,y\na,b\n", "x,y\na,b\na,b\na\n"])
+def test_arrow_holds_no_python_function_once_a_file_is_read(saved, monkeypatch, text):
+    """A thread of Arrow's that let go of one while Python exits would abort the process. It is last once in fifty."""
+    held, path = weakref.WeakSet(), saved(text)
+
+    def watched(part):
+        held.add(handler := lambda row: "error")
+        return handler
+
+    monkeypatch.setattr(CsvPart, "_ragged", property(watched))
+    for _ in range(300):
+        with contextlib.suppress(sp.FileError):
+            list(sp.csv_file(path).batches([0], 100))
+        assert not held

@@ -6,10 +6,12 @@ import functools
 import gzip
 import itertools
 import math
+import queue
 import re
+import weakref
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -33,6 +35,7 @@ from sumprod.runtime.memory import describe_bytes
 MAX_ROW = 1 << 21
 # The most lines, and about the most characters, from which a file's layout is found.
 _HEAD_LINES, _HEAD_CHARACTERS = 200, 1 << 18
+_RELEASE_SECONDS = 1
 _TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum)\b", re.IGNORECASE)
 _SAVE_AS = "Save it as CSV UTF-8. If it is gzipped or is Parquet, end its name with .gz or .parquet."
 
@@ -134,9 +137,6 @@ class CsvPart(Part):
         if not layout.has_rows and next(self._records(), None) is None:
             return
         reading = pyarrow.csv.ReadOptions(block_size=MAX_ROW, skip_rows=layout.lines_above, column_names=names)
-        parsing = pyarrow.csv.ParseOptions(
-            delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=self._ragged
-        )
         converting = pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.string()),
             null_values=[""],
@@ -148,8 +148,8 @@ class CsvPart(Part):
             with _named_errors(self.path):
                 file = pa.OSFile(str(self.path))
                 size, stream = file.size(), pa.CompressedInputStream(file, "gzip") if is_packed else file
-                with pyarrow.csv.open_csv(stream, reading, parsing, converting) as reader:
-                    for table in joined(reader, rows):
+                with closing(self._blocks(stream, reading, converting)) as blocks:
+                    for table in joined(blocks, rows):
                         # Each block of the file gives one chunk.
                         seen += table.column(0).num_chunks * MAX_ROW
                         last = table.columns[-1][-1].as_py() or ""
@@ -159,6 +159,24 @@ class CsvPart(Part):
         # Arrow lets a quote that is never closed take in all the rows after it.
         if any(end in last for end in "\r\n"):
             self._check_quotes()
+
+    def _blocks(self, stream: Any, reading: Any, converting: Any) -> Generator[Any, None, None]:
+        """Arrow's record batches, which end only once Arrow has let go of `_ragged`.
+
+        One of its threads may be the last to do so. That takes the GIL, and aborts a process that has begun to exit.
+        """
+        handler, released = self._ragged, queue.SimpleQueue[Any]()
+        watch = weakref.ref(handler, released.put)
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self.layout.separator, newlines_in_values=True, invalid_row_handler=handler
+        )
+        try:
+            yield from pyarrow.csv.open_csv(stream, reading, parsing, converting)
+        finally:
+            del handler, parsing
+            if watch() is not None:
+                with suppress(queue.Empty):
+                    released.get(timeout=_RELEASE_SECONDS)
 
     def _ragged(self, row: Any) -> str:
         """What Arrow is to do with a row of another length than the header's."""

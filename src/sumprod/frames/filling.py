@@ -3,6 +3,8 @@
 import itertools
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from numbers import Integral, Number
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,9 @@ from sumprod.frames.numerals import number_in
 from sumprod.frames.sources import Column, Labelled
 from sumprod.model.findings import UNOBSERVED
 from sumprod.model.states import Intervals, short
+
+# Python objects are filled as the first of these Arrow types that suits them all would be, or else as text.
+_HELD_AS: list[tuple[Any, Any]] = [(bool | np.bool_, pa.bool_()), (Integral, pa.int64()), (Number, pa.float64())]
 
 
 def filled(column: Column, reader: CellReader, rows: Flags, positions: Ints) -> Column:
@@ -44,11 +49,8 @@ def _relabelled(column: Labelled, reader: CellReader, rows: Flags, positions: In
     if not rows.any() and all(position in spelled for position in range(reader.states.count)):
         return column
     kinds = {type(label) for label in column.labels if reader.position(label) != UNOBSERVED}
-    if isinstance(reader.states, Intervals) and kinds and str not in kinds:
-        middles = _middles(reader.states, kinds == {int})
-        values: Sequence[Any] = [int(each) if kinds == {int} and each.is_integer() else each for each in middles]
-    else:
-        values = _texts(reader)
+    fitting = (kind for base, kind in _HELD_AS if kinds and all(issubclass(each, base) for each in kinds))
+    values = _values(reader, pa.nulls(0, next(fitting, pa.string()))).to_pylist()
     labels = [spelled.get(position, value) for position, value in enumerate(values)]
     codes = np.where(rows, len(column.labels) + positions.astype(np.int32), column.codes)
     return Labelled(codes, column.labels + labels)
@@ -63,16 +65,23 @@ def _values(reader: CellReader, array: Any) -> Any:
         truths = {reader.position(truth): truth for truth in (False, True)}
         if truths.keys() == set(range(states.count)):
             return pa.array([truths[position] for position in range(states.count)])
-    elif is_numeric(array):
-        if isinstance(states, Intervals):
-            numbers: list[Any] = _middles(states, pa.types.is_integer(kind))
-        else:
-            numbers = [number_in(name, ".") for name in states.names]
-        if None not in numbers:
-            try:
-                return pa.array(numbers, pa.float64()).cast(kind)
-            except pa.ArrowException:
-                return pa.array(numbers, pa.float64())
+    elif is_numeric(array) and isinstance(states, Intervals):
+        is_whole = pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale <= 0)
+        middles = pa.array(_middles(states, is_whole), pa.float64())
+        with suppress(pa.ArrowException):
+            rounded = middles.cast(kind)
+            spans = zip(map(float, rounded.to_pylist()), itertools.pairwise(states.edges), strict=True)
+            if all(low <= value < high for value, (low, high) in spans):
+                return rounded
+        return middles
+    elif is_numeric(array) and None not in (numbers := [number_in(name, ".") for name in states.names]):
+        # The names come first, since a float would round a long code.
+        for spelled in (pa.array(states.names), pa.array(numbers)):
+            with suppress(pa.ArrowException):
+                held = spelled.cast(kind)
+                if not pa.types.is_decimal(kind) or list(map(float, held.to_pylist())) == numbers:
+                    return held
+        return pa.array(numbers)
     return pa.array(states.names)
 
 

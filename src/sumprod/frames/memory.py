@@ -121,6 +121,8 @@ class _Pandas(Frame):
         if added:
             others = [*others, pa.table(dict(added)).to_pandas().set_axis(frame.index)]
         frame = pandas.concat([frame, *others], axis=1) if others else frame.copy(deep=False)
+        # `concat` may hand on the caller's own index, whose names can be changed in place.
+        frame.index = frame.index.view()
         frame.columns.name, frame.attrs = self.native.columns.name, self.native.attrs
         return frame
 
