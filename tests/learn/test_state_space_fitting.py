@@ -118,7 +118,9 @@ def test_chosen_entries_stay_and_the_rest_reach_a_maximum():
     assert fitted.fit_report.log_likelihood == pytest.approx(fitted.filter(y).log_likelihood)
     assert fitted.fit_report.log_likelihood > truth.filter(y).log_likelihood
     assert np.allclose(fitted.transition, truth.transition, atol=0.1)
-    free = sp.learn.fit(fitted, y)
+    with pytest.warns(sp.ConvergenceWarning, match="collapsed onto the first reading"):
+        assert not sp.learn.fit(fitted, y).fit_report.converged
+    free = sp.learn.fit(fitted, y, fixed="observation")
     assert free.fit_report.converged
     assert free.fit_report.log_likelihood > fitted.fit_report.log_likelihood
 
@@ -138,6 +140,24 @@ def test_a_variance_can_reach_zero():
     fitted = sp.learn.fit(sp.StateSpace(transition=1, process_cov=1, observation=1, observation_cov=1), y, fixed=SHAPE)
     assert fitted.process_cov.item() < 1e-10
     assert fitted.observation_cov.item() == pytest.approx(y.var(ddof=1), rel=1e-5)
+
+
+@pytest.mark.parametrize("fixed", [["observation"], ["observation", "initial_mean"]])
+def test_the_noise_does_not_collapse_onto_the_first_reading(fixed):
+    truth = sp.StateSpace(
+        transition=[[0.8, 0.2], [-0.2, 0.7]],
+        process_cov=0.5,
+        observation=[[1, 0], [0.5, 1], [0, 1]],
+        observation_cov=1,
+        initial_cov=1,
+    )
+    y = truth.sample(200, seed=1).readings
+    fitted = sp.learn.fit(truth, y, fixed=fixed)
+    held = sp.learn.fit(truth.replace(initial_cov=fitted.initial_cov), y, fixed=[*fixed, "initial_cov"])
+    assert np.linalg.eigvalsh(fitted.initial_cov).min() > 0.5
+    assert fitted.fit_report.converged
+    assert fitted.fit_report.log_likelihood == pytest.approx(held.fit_report.log_likelihood)
+    assert fitted.fit_report.parameters == held.fit_report.parameters
 
 
 def test_limits_and_refusals():

@@ -70,8 +70,8 @@ def best_of(restarts: int, seed: Any, attempt: Callable[[np.random.Generator], C
     return max(map(attempt, streams), key=lambda climb: climb.history[-1])
 
 
-def warn_unless_converged(climb: Climb[Any], tolerance: float) -> None:
+def warn_unless_converged(climb: Climb[Any], tolerance: float, advice: str = "") -> None:
     """Call this from the function that `sp.learn.fit` hands a model to."""
     if tolerance and not climb.converged:
-        message = f"Fitting did not converge within {len(climb.history):,} iterations."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        message = f"Fitting did not converge within {len(climb.history):,} iterations. {advice}"
+        warnings.warn(message.rstrip(), ConvergenceWarning, stacklevel=4)

@@ -20,6 +20,12 @@ from sumprod.model.fitting import FitReport
 _FIRST_ROUND, _LONGEST_ROUND = 10, 320
 # Over a longer step the gradient does not bound the gain: it vanishes, for one, as a variance nears zero.
 _SHORT_STEP = 0.01
+# The first reading counts as fitted exactly once its variance in some direction is below this share of a later one's.
+_COLLAPSED = 1e-12
+_UNBOUNDED = (
+    "The noise collapsed onto the first reading, where the likelihood has no bound. "
+    "Give the model initial_cov='diffuse', or hold its observation matrix."
+)
 
 
 class _Candidate(NamedTuple):
@@ -73,7 +79,9 @@ def fit(
     """Climb from a model to a maximum of the likelihood of one series or many, by L-BFGS with exact gradients.
 
     Matrices that vary with time, diffuse states and variances of zero stay as they are. Under a diffuse start, the
-    readings that determine the diffuse states are taken as given.
+    readings that determine the diffuse states are taken as given. If `initial_cov` and `observation_cov` collapse onto
+    the first reading, where the likelihood has no bound, the climb starts again with `initial_cov` held. Where that
+    cannot help, it stops and warns.
 
     Parameters
     ----------
@@ -108,8 +116,10 @@ def fit(
         found = score(candidate._system, moved)
         return _Candidate(candidate, found.log_likelihood, slopes(found, moved, free))
 
-    best, converged, length = evaluate(_rescaled(model, free, data, controls)), not free, _FIRST_ROUND
-    history = [best.value] * converged
+    start = evaluate(_rescaled(model, free, data, controls))
+    best, converged, length = start, not free, _FIRST_ROUND
+    history, advice = [best.value] * converged, ""
+    may_collapse = free.keys() >= {"initial_cov", "observation_cov"} and not _has_collapsed(start.model)
     while len(history) < rounds and not converged:
         chart, before, size = Chart(best.model, free, best.slopes), best.value, max(abs(best.value), observations)
         this = _Round(best, chart, evaluate, before - 2e3 * size, tolerance / 10 * size)
@@ -119,11 +129,36 @@ def fit(
         best, length = this.best, min(2 * length, _LONGEST_ROUND)
         history += [*climb.history[:-1], best.value]
         converged = bool(tolerance) and best.value - before <= tolerance * size
+        if may_collapse and _has_collapsed(best.model):
+            # A free observation matrix can undo any initial_cov, by changing the scale of the state.
+            if "initial_cov" not in free or "observation" in free:
+                converged, advice = False, _UNBOUNDED
+                break
+            del free["initial_cov"]
+            best, converged, length, history = start, False, _FIRST_ROUND, []
     model = best.model
-    warn_unless_converged(Climb(model, tuple(history), converged), tolerance)
+    warn_unless_converged(Climb(model, tuple(history), converged), tolerance, advice)
     parameters = sum(int(entries.sum()) for entries in free.values())
     total = float(np.sum(log_likelihood(model, data, controls=controls)))
     return model.replace(fit_report=FitReport("L-BFGS", converged, tuple(history), total, parameters, observations))
+
+
+def _has_collapsed(model: StateSpace) -> bool:
+    """Whether the first reading has next to no variance in a direction in which the moves give later readings some."""
+    transition, process_cov, observation, noise = (
+        each if each.ndim == 2 else each[:1].sum(axis=0)
+        for each in (model.transition, model.process_cov, model.observation, model.observation_cov)
+    )
+    later = process_cov
+    for _ in range(len(later) - 1):
+        later = transition @ later @ transition.T + process_cov
+    initial = np.where(np.isfinite(model.initial_cov), model.initial_cov, later)
+    first, later = (observation @ cov @ observation.T + noise for cov in (initial, later))
+    sds = np.sqrt(np.maximum(first.diagonal(), later.diagonal()))
+    scales = np.outer(sds, sds)
+    # The margin is for rounding, in directions in which no reading varies.
+    excess = (first - _COLLAPSED * later) / np.where(scales > 0, scales, 1)
+    return bool(np.linalg.eigvalsh(excess)[0] < -_COLLAPSED / 100)
 
 
 def _rescaled(model: StateSpace, free: dict[str, Flags], data: Any, controls: Any) -> StateSpace:
