@@ -145,6 +145,9 @@ class LoopyEngine(Engine):
         """The method's value of log Z, for each case of a run."""
         raise NotImplementedError
 
+    def _sweep(self, problem: Problem, recipe: Recipe, findings: Findings, start: Starter, room: float) -> Solution:
+        return solve(problem, recipe, findings, start, room)
+
     def _starter(self, findings: Findings, warm_start: Posterior | None) -> Starter:
         return cold_start if warm_start is None else self._earlier(warm_start, findings).as_start()
 
@@ -187,7 +190,7 @@ class LoopyEngine(Engine):
         problem, cases = self._problem(rule), len(findings.observed)
         needed = problem.bytes_shared() + cases * problem.bytes_a_case()
         self._reserve(needed, f"the messages of {cases:,} cases", "Ask for fewer at once.")
-        solution = solve(problem, self._recipe(rule), findings, start, (self.max_memory - needed) / 4)
+        solution = self._sweep(problem, self._recipe(rule), findings, start, (self.max_memory - needed) / 4)
         solution.status[self._shown_impossible(problem, findings, solution)] = IMPOSSIBLE
         return solution
 

@@ -97,8 +97,12 @@ def _gather_cavity(
         second = cavity[lanes:]
         for lane in range(lanes):
             belief, message = second[lane], old[lane]
-            cavity[lane] = zero if belief == top else one if belief == zero else message
-            second[lane] = one if belief == top else belief
+            below, above = message, belief
+            if not arithmetic.scaled:
+                # The greater log must be zero. A huge one would swallow the table that is added to it.
+                below, above = min(message - belief, one), min(belief - message, one)
+            cavity[lane] = zero if belief == top else one if belief == zero else below
+            second[lane] = one if belief == top else zero if belief == zero else above
     elif not arithmetic.averages:
         for cell in range(count * lanes):
             belief, quotient = cavity[cell], arithmetic.over(cavity[cell], old[cell])

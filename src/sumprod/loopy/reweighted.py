@@ -13,10 +13,11 @@ from sumprod.loopy.ascent import BlockDual, Dual, Standing, climb
 from sumprod.loopy.contradictions import impossible_cases
 from sumprod.loopy.decoding import repaired
 from sumprod.loopy.engine import LoopyEngine, is_ambiguous, unambiguous_form
+from sumprod.loopy.ladder import Recipe, Solution, Starter, solve
 from sumprod.loopy.moves import BlockMoves
 from sumprod.loopy.pairwise.dual import PairwiseDual
 from sumprod.loopy.pairwise.links import Pairs, bytes_as_pairs
-from sumprod.loopy.penalties import HEADROOM, MOST_IN_SINGLE, climb_capped, greatest_penalty
+from sumprod.loopy.penalties import HEADROOM, MOST_IN_SINGLE, climb_capped, greatest_log, greatest_penalty, solve_capped
 from sumprod.loopy.problem import Problem
 from sumprod.loopy.run import Run
 from sumprod.model.engine import Answer
@@ -115,6 +116,13 @@ class ReweightedEngine(LoopyEngine):
         forests = structure.forests
         totals, remainders = run.split(forests.parent_weights)
         return totals + run.segments.soft_peaks(remainders, structure.root_weights).sum(axis=1)
+
+    def _sweep(self, problem: Problem, recipe: Recipe, findings: Findings, start: Starter, room: float) -> Solution:
+        greatest = greatest_log(problem, findings)
+        if greatest > MOST_IN_SINGLE:
+            recipe = recipe._replace(precision="float64")
+        solved = functools.partial(solve, recipe=recipe, findings=findings, start=start, room=room)
+        return solved(problem) if greatest <= HEADROOM else solve_capped(problem, findings, solved, self._log_z_of)
 
     def _map(self, findings: Findings) -> tuple[Answer, Floats]:
         if self._schedule == "parallel" or self._damping:
