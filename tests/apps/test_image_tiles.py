@@ -88,3 +88,10 @@ def test_the_noise_of_a_large_picture_is_estimated_from_a_sample():
     from sumprod.apps.images.restoring import _estimated_noise
 
     assert _estimated_noise(np.random.default_rng(0).normal(100, 7, (400, 400, 3))) == pytest.approx(7, rel=0.01)
+
+
+def test_a_refusal_names_the_least_memory_that_would_do():
+    picture = np.eye(10, dtype=bool)
+    with pytest.raises(sp.TooLargeError, match=r"24\.8 KB of memory is needed"):
+        sp.images.denoise(picture, max_memory=24_799)
+    assert sp.images.denoise(picture, max_memory=24_800).picture.shape == (10, 10)

@@ -132,13 +132,15 @@ class Tiled:
         room = limit - kept * values
         if each * values <= room:
             return [_Tile(self._everything, self._everything)], 1
-        height, width = rows, columns
-        if each * rows * columns > room:
+        height, width, channel = rows, columns, each * rows * columns
+        if channel > room:
             each, least = each + if_cut, _LEAST_MARGINS_A_SIDE * self._margin
             area = max(min(room / _AT_ONCE, _MOST_BYTES), 0) / each
             height = min(rows, int(max(least, math.sqrt(area), area / columns)))
             width = min(columns, int(max(least, area / height)))
-        check_room(kept * values + each * height * width, limit, f"{values:,} values, even in tiles", _ADVICE)
+        # A small picture takes less room uncut, and a refusal names the least that would do.
+        needed = kept * values + min(each * height * width, channel)
+        check_room(needed, limit, f"{values:,} values, even in tiles", _ADVICE)
         channels = [[(slice(each, each + 1),) * 2 for each in range(count)] for count in self.shape[2:]]
         spans = itertools.product(self._spans(rows, height), self._spans(columns, width), *channels)
         return [_Tile(*zip(*parts, strict=True)) for parts in spans], int(room // (each * height * width))
