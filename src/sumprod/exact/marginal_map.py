@@ -20,6 +20,7 @@ from sumprod.model.engine import Engine
 from sumprod.model.findings import Findings, Reserve
 from sumprod.model.graphs import FactorGraph, Graph
 from sumprod.runtime import progress
+from sumprod.structure.incidence import leader_of
 
 # A scope, and a log table over its live states. A variable with one live state is in no scope.
 _Term = tuple[list[int], Floats]
@@ -84,20 +85,13 @@ def _terms(fit: Fit, tables: FlatTables, findings: Findings) -> list[_Term]:
 def _parts(terms: list[_Term], is_summed: Flags) -> tuple[list[_Term], list[list[_Term]]]:
     """The terms with no summed variable, and the others in the parts that summed variables connect."""
     leaders = list(range(len(is_summed)))
-
-    def leader(variable: int) -> int:
-        while leaders[variable] != variable:
-            leaders[variable] = leaders[leaders[variable]]
-            variable = leaders[variable]
-        return variable
-
     summed = [[variable for variable in scope if is_summed[variable]] for scope, _ in terms]
     for members in summed:
         for variable in members[1:]:
-            leaders[leader(variable)] = leader(members[0])
+            leaders[leader_of(leaders, variable)] = leader_of(leaders, members[0])
     parts: dict[int | None, list[_Term]] = defaultdict(list)
     for term, members in zip(terms, summed, strict=True):
-        parts[leader(members[0]) if members else None].append(term)
+        parts[leader_of(leaders, members[0]) if members else None].append(term)
     return parts.pop(None, []), list(parts.values())
 
 

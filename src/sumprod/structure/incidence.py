@@ -145,7 +145,8 @@ def spanning_forests(graph: Incidence) -> Forests:
 
 
 @helper
-def _leader(leaders: Ints, variable: int) -> int:
+def leader_of(leaders: Ints | list[int], variable: int) -> int:
+    """The root of a variable's tree in a union-find forest, whose path is halved on the way."""
     while leaders[variable] != variable:
         leaders[variable] = leaders[leaders[variable]]
         variable = leaders[variable]
@@ -158,9 +159,9 @@ def _join(graph: Incidence, turns: Ints, leaders: Ints, marks: Ints, chosen: Fla
     for factor in turns:
         scope, apart, leader = graph.members[graph.starts[factor] : graph.starts[factor + 1]], True, 0
         for variable in scope:
-            leader = _leader(leaders, wide(variable))
+            leader = leader_of(leaders, wide(variable))
             apart &= marks[leader] != factor
             marks[leader] = factor
         chosen[factor] = apart
         for variable in scope[: len(scope) if apart else 0]:
-            leaders[_leader(leaders, wide(variable))] = leader
+            leaders[leader_of(leaders, wide(variable))] = leader
