@@ -7,10 +7,11 @@ import math
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close as close
 
 import sumprod as sp
-from sumprod.nn import CRF, GridCRF, Inference, bio_constraints
+from sumprod.nn import CRF, GridCRF, Inference, MessageLayer, bio_constraints
 
 METHODS = pytest.mark.parametrize("method", ["exact", "bp", "mean-field"])
 
@@ -145,3 +146,29 @@ def test_the_least_float_as_a_mask_has_the_gradients_of_a_zero(method):
         return [each / 1024 for each in torch.autograd.grad(1024 * total, (masked, table))]
 
     close(gradients(torch.finfo().min), gradients(-math.inf), atol=1e-3, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace.*")
+@pytest.mark.parametrize("trace", [torch.jit.trace, lambda call, example: make_fx(call)(example)])
+@pytest.mark.parametrize("name", ["log_z", "decode", "marginals", "attention"])
+def test_a_traced_layer_answers_for_its_new_input(trace, name):
+    torch.manual_seed(0)
+    crf, inference = CRF(2).requires_grad_(False), Inference(chain()[0])
+    attention = MessageLayer(2, 4, aggregation="attention").requires_grad_(False)
+    edges = torch.tensor([[0, 1, 2], [1, 2, 1]])
+    call = {
+        "log_z": lambda scores: crf.log_z(scores[None]),
+        "decode": lambda scores: crf.decode(scores[None]),
+        "marginals": lambda scores: inference.marginals(scores),
+        "attention": lambda scores: attention(scores, edges),
+    }[name]
+    example = 5 * torch.randn(3, 2)
+    close(trace(call, example)(-example), call(-example))
+
+
+def test_attention_follows_the_flow_that_is_set():
+    layer, x = MessageLayer(2, 4, aggregation="attention"), torch.randn(3, 2)
+    edges = torch.tensor([[0, 0, 2], [1, 2, 1]])
+    expected = layer(x, edges.flip(0))
+    layer.flow = "target_to_source"
+    close(layer(x, edges), expected)

@@ -167,10 +167,8 @@ class Junction(Solver):
             product, axes = _product(values[left], scopes[left], values[right], scopes[right], scopes[result])
             if axes:
                 product = product.movedim(axes, tuple(range(len(axes))))
-                lengths, dropped = (
-                    product.shape[: len(axes)],
-                    sorted({*scopes[left], *scopes[right]} - {*scopes[result]}),
-                )
+                lengths = product.shape[: len(axes)]
+                dropped = sorted({*scopes[left], *scopes[right]} - {*scopes[result]})
                 product, choice = product.flatten(0, len(axes) - 1).max(0)
                 choices.append((choice.expand(*choice.shape[:-1], batch), scopes[result], dropped, lengths))
             values.append(levelled(product, tuple(range(product.ndim - 1)))[0])

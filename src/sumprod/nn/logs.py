@@ -5,6 +5,7 @@ PyTorch's own `logsumexp` and `logaddexp` give NaN gradients where all their ter
 
 import functools
 import math
+import sys
 
 import torch
 from torch import Tensor
@@ -18,8 +19,12 @@ def working_dtype(*tensors: Tensor) -> torch.dtype:
 
 
 def is_readable(tensor: Tensor) -> bool:
-    """Whether Python can see the values. It cannot on the meta device, or inside `torch.compile` or `torch.func`."""
-    if torch.compiler.is_compiling() or tensor.is_meta:
+    """Whether Python may use the values.
+
+    It cannot see them on the meta device, or inside `torch.compile` or `torch.func`. A tracer shows them, but would
+    keep whatever was made of them as a constant.
+    """
+    if torch.compiler.is_compiling() or tensor.is_meta or _is_traced():
         return False
     # A subclass that only tags its tensors, as torchvision's do, is as good as a plain one.
     if type(tensor) is not Tensor and type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
@@ -29,6 +34,12 @@ def is_readable(tensor: Tensor) -> bool:
     except RuntimeError:
         # The tensors of a transform have no storage of their own.
         return False
+
+
+def _is_traced() -> bool:
+    """Whether `torch.jit.trace` or `make_fx` is recording. The second's module is slow to import."""
+    recorder = getattr(sys.modules.get("torch.fx.experimental.proxy_tensor"), "get_proxy_mode", None)
+    return torch.jit.is_tracing() or (recorder is not None and recorder() is not None)  # type: ignore
 
 
 def finite(logs: Tensor) -> Tensor:

@@ -147,6 +147,7 @@ class MessageLayer(MessagePassing):  # type: ignore[misc]
             and edge_index.numel() > 0
             and {each.dtype for each in rows} in ({torch.float32}, {torch.float64})
             and type(self) is MessageLayer
+            and self.flow == "source_to_target"
             and not self.explain
             and not any(hooks for name, hooks in vars(self).items() if name.startswith(_WATCHED_STAGES))
         )
