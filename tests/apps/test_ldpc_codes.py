@@ -130,6 +130,8 @@ def test_erased_and_known_bits():
         (lambda code: code.decode([[1] * 7, [1] * 6 + [np.nan]]), "bit 6 in frame 1 is NaN"),
         (lambda code: code.decode([[1] * 7, [1]]), "lengths differ"),
         (lambda code: code.decode(np.zeros(7, bool)), "not bits"),
+        (lambda code: code.decode(code.encode([1, 0, 1, 1])), "not bits, and uint8 has no negative"),
+        (lambda code: code.decode(1 - 2 * code.encode([1, 0, 1, 1])), r"Give 1 - 2\.0 \* bits"),
         (lambda code: code.decode(np.zeros(7), rule=["min-sum"]), "'min-sum', 'sum-product'"),
         (lambda code: code.encode([1, 0, 2, 0]), "Bit 2 of message 0 is 2"),
         (lambda code: code.decode_syndromes([0, 1, 0]), "just one of llr and error_rate"),

@@ -190,7 +190,7 @@ class LDPC:
         if (llr is None) == (error_rate is None):
             raise QueryError("Give the prior of the errors as just one of llr and error_rate=.")
         prior: Any = _ratio_of(error_rate) if llr is None else llr
-        prior = ratios_of(np.full(self.length, prior) if np.isscalar(prior) else prior, self.length)
+        prior = ratios_of(np.full(self.length, prior) if np.isscalar(prior) else prior, self.length, is_prior=True)
         if prior.shape[:-1] not in ((), (1,), leading):
             raise EvidenceError(f"The prior has shape {prior.shape}, but the syndromes' frames have {leading}.")
         rows, decoder = prior.reshape(-1, self.length), self._decoder(rule, schedule, scale, offset, precision)
@@ -241,10 +241,8 @@ class LDPC:
         given = np.array(levels, object).ravel().tolist() or [levels]
         checked = [options.number("A level", level, family.least, family.most, allowed) + 0.0 for level in given]
         limits = options.count("frame_errors", frame_errors, 1), options.count("max_frames", max_frames, 1)
-        decoder, entropy = (
-            self._decoder(rule, schedule, scale, offset, precision),
-            options.generator(seed).integers(2**63),
-        )
+        decoder = self._decoder(rule, schedule, scale, offset, precision)
+        entropy = options.generator(seed).integers(2**63)
         if not self.dimension:
             raise QueryError("The checks fix every bit, so there is no message to send. Is the matrix transposed?")
         first = Experiment(self._encoder, decoder, max_iterations, channel, checked[0], zero_word, int(entropy))

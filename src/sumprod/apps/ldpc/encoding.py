@@ -66,11 +66,8 @@ def encoded(encoder: Encoder, messages: Ints) -> Ints:
     words = np.zeros((len(messages), len(encoder.givers)), np.int64)
     words[:, encoder.message_bits] = messages
     work = len(encoder.members) + len(encoder.core) * (256 + len(encoder.core_bits))
-    sums, table, step = (
-        np.empty(len(encoder.core_bits), np.int64),
-        np.zeros(256, np.int64),
-        _WORK_AT_ONCE // (work + 1) + 1,
-    )
+    sums, table = np.empty(len(encoder.core_bits), np.int64), np.zeros(256, np.int64)
+    step = _WORK_AT_ONCE // (work + 1) + 1
     for start in range(0, len(words), step):
         _complete.sized(work * len(words))(encoder, words[start : start + step], sums, table)
     return words

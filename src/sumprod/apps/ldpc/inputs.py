@@ -54,12 +54,14 @@ def frames_of(given: Any, length: int, subject: str) -> NDArray[Any]:
     return frames
 
 
-def ratios_of(given: Any, length: int) -> NDArray[Any]:
+def ratios_of(given: Any, length: int, is_prior: bool = False) -> NDArray[Any]:
     """Log-likelihood ratios. The masked entries of a masked array are erased."""
     ratios = frames_of(given.filled(0) if hasattr(given, "filled") else given, length, "frame")
-    if ratios.dtype.kind == "b":
+    # With no ratio below zero, as in the bits that `encode` gives, any frame would decode to the zero word.
+    if ratios.dtype.kind in ("b" if is_prior else "bu"):
         raise EvidenceError(
-            "A frame holds log-likelihood ratios, not bits. Give 1 - 2 * bits, times the channel's ratio."
+            f"A frame holds log-likelihood ratios, not bits, and {ratios.dtype.name} has no negative numbers. "
+            "Give 1 - 2.0 * bits, times the channel's ratio."
         )
     return ratios
 

@@ -65,10 +65,8 @@ class Experiment(NamedTuple):
         """Draw, encode, send and decode one block."""
         channel, frames, length = CHANNELS[self.channel], self.frames_in(number), self.decoder.size
         key = int(np.float64(self.level).view(np.uint64)), number
-        source, message_bits = (
-            np.random.SFC64(np.random.SeedSequence(self.entropy, spawn_key=key)),
-            self.encoder.message_bits,
-        )
+        source = np.random.SFC64(np.random.SeedSequence(self.entropy, spawn_key=key))
+        message_bits = self.encoder.message_bits
         draws = source.random_raw(frames * length // 2).view(np.uint32).reshape(frames, length)
         if self.sends_zeros:
             words: Ints = np.zeros((frames // LANES, length), np.int64)
