@@ -22,11 +22,10 @@ from sumprod.loopy.segments import Segments
 from sumprod.loopy.watching import Rounds
 from sumprod.model.expansion import ExpandedEngine
 
-MOST_ROUNDS = 500
+FIRST_ROUNDS, MOST_ROUNDS = 30, 500
 # A reply holds at most this many numbers, and its rounds take at most about this many products.
 _MOST_NUMBERS, _MOST_PRODUCTS = 6_000_000, 2e9
 _MOST_ENTRIES_SHOWN = 32
-_FIRST_ROUNDS = 30
 
 
 class _Frames(NamedTuple):
@@ -44,7 +43,7 @@ class _Exact(NamedTuple):
     best: list[int] | None
 
 
-def run_of(scene: Scene, settings: Settings, wanted: int = _FIRST_ROUNDS, held_view: object = None) -> Json:
+def run_of(scene: Scene, settings: Settings, wanted: int = FIRST_ROUNDS, held_view: object = None) -> Json:
     """The start and the first `wanted` rounds, or fewer at a limit. The view is left out if the page holds it."""
     evidence, model = scene.evidence(settings), scene.model(settings)
     exact = _exact(scene, settings, evidence)

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 from sumprod.errors import QueryError
 from sumprod.lab.lessons import LESSONS
-from sumprod.lab.runs import run_of
+from sumprod.lab.runs import FIRST_ROUNDS, run_of
 from sumprod.lab.scenes import Scene
 from sumprod.lab.settings import ABILITIES, changed
 from sumprod.lab.views import Json
@@ -45,7 +45,7 @@ class Lab:
             raise QueryError("A request must be a JSON object.")
         scene = self.scenes[options.choice("scene", request.get("scene"), tuple(self.scenes))]
         settings = changed(scene.settings, request.get("settings", {}))
-        rounds = options.count("rounds", request.get("rounds", 30), 1)
+        rounds = options.count("rounds", request.get("rounds", FIRST_ROUNDS), 1)
         # A tiny model is quick enough as plain Python, so a first lesson never waits for the compiler.
         # Kikuchi's inner loops are not.
         interprets = scene.is_tiny and settings.method != "kikuchi" and "SUMPROD_JIT" not in os.environ

@@ -70,8 +70,9 @@ def read_columns(
     usual_bins = options.optional_count("bins", chosen.pop(..., DEFAULT_BINS), 1)
     own_bins = _by_place(chosen, "bins", source)
     declared = _by_place(states, "states", source)
-    for option, at in ((option, at) for option, own in (("bins", own_bins), ("states", declared)) for at in own):
+    for at in own_bins | declared:
         if at in skipped:
+            option = "bins" if at in own_bins else "states"
             raise QueryError(f"{option} names the column {source.names[at]!r}, which is dropped or holds the weights.")
         if at in own_bins and at in declared:
             raise QueryError(f"The column {source.names[at]!r} has both bins and states. Keep one.")

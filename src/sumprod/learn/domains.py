@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from sumprod.algebra.arrays import Floats, Ints
 from sumprod.errors import EvidenceError, UnknownNameError, listing
-from sumprod.frames.cells import UNKNOWN, USUAL_BLANKS, CellReader, Marks
+from sumprod.frames.cells import UNKNOWN, USUAL_BLANKS, CellReader, Marks, position_type
 from sumprod.frames.labels import cell_at, is_missing, is_numeric, labelled, look_up, whole
 from sumprod.frames.numerals import NumberReader
 from sumprod.frames.sources import Column, Labelled, Source
@@ -221,7 +221,7 @@ def _is_categorical(column: Column) -> bool:
 
 
 def _empty(states: States, rows: int) -> Ints:
-    return np.empty(rows, np.int8 if states.count < 128 else np.int32)
+    return np.empty(rows, position_type(np.array(states.count)))
 
 
 def _looked_up(codes: Ints, table: Ints, states: States) -> Ints:

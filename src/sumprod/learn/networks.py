@@ -120,9 +120,8 @@ def log_likelihood(
     max_memory: float | str | None = None,
 ) -> Any:
     """The log probability of each row, with blanks and variables that have no column summed out."""
-    return row_logs(
-        infer(net, max_memory=max_memory), data, 0.0, hidden, columns=columns, blanks=blanks, unknown=unknown
-    )
+    engine = infer(net, max_memory=max_memory)
+    return row_logs(engine, data, 0.0, hidden, columns=columns, blanks=blanks, unknown=unknown)
 
 
 def _with_every_family(net: BayesianNetwork) -> BayesianNetwork:
@@ -156,12 +155,9 @@ def _families(
 
     allowed = f"from 0 to {_LARGEST_PRIOR:g}"
     sample_size = options.number("equivalent_sample_size", sample_size, 0, _LARGEST_PRIOR, allowed)
-    by_variable = pseudocount if isinstance(pseudocount, Mapping) else {}
-    if by_variable is not pseudocount:
-        allowed += ", or a dict with a number or a table for each of some variables"
-    each_cell = (
-        0.0 if by_variable is pseudocount else options.number("pseudocount", pseudocount, 0, _LARGEST_PRIOR, allowed)
-    )
+    by_variable, each_cell = (pseudocount, 0.0) if isinstance(pseudocount, Mapping) else ({}, pseudocount)
+    allowed += ", or a dict with a number or a table for each of some variables"
+    each_cell = options.number("pseudocount", each_cell, 0, _LARGEST_PRIOR, allowed)
     groups, priors = work.factors, {}
     for position, rows in free.items():
         shape = (*rows.shape, work.variables.count_of(int(groups[position].scopes[0, -1])))

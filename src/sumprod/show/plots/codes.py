@@ -21,10 +21,8 @@ def error_rates(rates: ErrorRates | Mapping[str, ErrorRates], axes: Any = None, 
         A result of `LDPC.simulate`, or several on one channel, by their labels.
     """
     curves = dict(rates) if isinstance(rates, Mapping) else {"": rates}
-    if (
-        not all(isinstance(each, ErrorRates) for each in curves.values())
-        or len({e.channel for e in curves.values()}) != 1
-    ):
+    channels = {each.channel if isinstance(each, ErrorRates) else "" for each in curves.values()}
+    if len(channels) != 1 or "" in channels:
         raise QueryError("A plot takes a result of simulate, or a dict of those that are all on one channel.")
     axes = axes_or_new(axes)
     axes.set_yscale("log")
@@ -35,7 +33,7 @@ def error_rates(rates: ErrorRates | Mapping[str, ErrorRates], axes: Any = None, 
         if math.isfinite(limit):
             line = axes.axvline(limit, color="0.25", linestyle=(0, (1 + 3 * number, 2)))
             entries[f"Shannon limit at rate {rate:.3g}: {limit:.3g}"] = line
-    axes.set(xlabel=CHANNELS[next(iter(curves.values())).channel].label, ylabel="error rate")
+    axes.set(xlabel=CHANNELS[channels.pop()].label, ylabel="error rate")
     axes.set_ylim(top=min(axes.get_ylim()[1], 1.3))
     axes.grid(color="0.9")
     axes.set_title(str(title), **as_typed(str(title)))
