@@ -28,5 +28,11 @@ def add_help(app, page, source):
         source[0] = (Path(__file__).parent.parent / "CHANGELOG.md").read_text("utf-8")
 
 
+def keep_returns_as_prose(app, what, name, value, options, lines):
+    """Napoleon would take each line under Returns for a type."""
+    lines[:] = "\n".join(lines).replace("Returns\n-------\n", "\n.. rubric:: Returns\n\n").split("\n")
+
+
 def setup(app):
+    app.connect("autodoc-process-docstring", keep_returns_as_prose, priority=400)
     app.connect("source-read", add_help)

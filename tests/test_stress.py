@@ -88,7 +88,10 @@ def test_a_large_constant_column_changes_no_weight():
 
 @pytest.mark.parametrize(
     ("name", "place", "value"),
-    [("mixture", 2, 1e308), ("mixture", 26, 1e6), ("mixture", 34, 1e308), ("recommender", 1, 1e200)],
+    [
+        *[("mixture", 2, 1e308), ("mixture", 26, 1e6), ("mixture", 34, 1e308), ("ratings", 9, 1e200)],
+        *[("recommender", 1, 1e200), ("recommender", 124, 1e200), ("recommender", 27, 1e308)],
+    ],
 )
 def test_saved_numbers_that_overflow_or_make_no_covariance(name, place, value, tmp_path):
     path = tmp_path / "damaged.sumprod"

@@ -24,6 +24,13 @@ def test_a_binary_picture_is_restored_however_it_was_saved(mode, suffix, tmp_pat
         assert np.asarray(doubts)[3, 3] > np.asarray(doubts)[8, 3]
 
 
+def test_a_map_that_cannot_be_written_leaves_the_picture_as_it_was(tmp_path):
+    Image.fromarray(NOISY).save(picture := tmp_path / "in.png")
+    before = picture.read_bytes()
+    assert "Cannot write" in sumprod("denoise", picture, "-o", picture, "--uncertainty", tmp_path / "no/u.png").refusal
+    assert picture.read_bytes() == before
+
+
 def test_colour_transparency_and_orientation_are_kept(tmp_path):
     pixels = np.where(CLEAN[..., None], [200, 30, 90, 255], [10, 120, 60, 128]).astype(np.uint8)
     image = Image.fromarray(pixels)

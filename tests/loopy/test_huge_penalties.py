@@ -40,6 +40,8 @@ def test_a_penalty_gives_the_answer_of_a_zero(place, method, low, precision):
         found = sp.infer(graph, method, precision=precision).marginals(evidence)
         assert_allclose(found.to_numpy(), expected.to_numpy(), atol=1e-3)
         assert found.log_z == pytest.approx(expected.log_z, abs=1e-3)
+        *_, last = sp.infer(graph, method, precision=precision).steps(evidence)
+        assert last.beliefs.log_z == pytest.approx(expected.log_z, abs=1e-3)
 
 
 def test_penalties_that_must_be_paid_are_not_capped():

@@ -120,3 +120,19 @@ def test_a_task_is_let_go_though_the_pool_is_busy(monkeypatch):
 
     for_each(outer, range(2))
     assert freed == [True, True]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="There is no fork")
+def test_a_lock_that_was_held_is_free_after_a_fork():
+    script = """
+import os, signal
+from sumprod.runtime.threads import Lock
+lock = Lock()
+with lock.held():
+    if not os.fork():
+        signal.alarm(10)
+        with lock.held():
+            os._exit(7)
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert python("-c", script) == "7"

@@ -21,6 +21,7 @@ from sumprod.model.results import Number, Report
 from sumprod.variational.expressions import Shape, Variable
 from sumprod.variational.posteriors import Posteriors
 
+_LARGEST_SQUARED = 1e153
 _PRIORS = ("concentration", "mean_strength", "spread")
 _SKILL = tuple(each.name for each in dataclasses.fields(Skill))
 # For each family, its class and the arguments of that, with how many times each has the axis of the dimension.
@@ -150,8 +151,8 @@ def _unpack_ratings(manifest: Record, unpacker: Unpacker) -> Ratings:
     )
     time, mean, variance = _numbers(manifest, "latest", unpacker, (3, len(names)))
     points = _numbers(manifest, "history", unpacker, (3, int(starts[-1])))
-    if not ((variance > 0).all() and (points[2] > 0).all()):
-        raise Damage("A rating's variance is not above 0.")
+    if not all(((each > 0) & (each < _LARGEST_SQUARED)).all() for each in (variance, points[2])):
+        raise Damage("A rating's variance is not above 0, or is too large to square.")
     history = History(starts, points[0], points[1], points[2], field(manifest, "dated", bool))
     latest = Latest(mean, variance, np.where(has_time > 0, time, np.nan))
     return Ratings(skill, names, latest, history, _unpack_evidence(manifest, "ep"))
@@ -176,6 +177,8 @@ def _unpack_posterior(manifest: Record, variables: list[Variable], unpacker: Unp
                 for key, count in axes.items()
             )
         )
+        if "mean" in axes and (np.abs(beliefs[variable].mean) > _LARGEST_SQUARED).any():
+            raise Damage(f"A mean of {variable.name!r} is too large to square.")
     log_z = _unpack_evidence(record, "vmp")
     return Posteriors(beliefs, float(log_z), log_z.report)
 

@@ -47,12 +47,13 @@ def denoise(
         noisy = read_picture(picture)
         check_format(noisy, output)
         found = sp.images.denoise(noisy.values, **{name: value for name, value in given.items() if value is not None})
-        write_picture(noisy._replace(values=found.picture), output)
         reports = [found.report]
         if uncertainty is not None:
             doubts = np.atleast_3d(found.uncertainty).max(axis=2)
             write_picture(Picture(np.rint(255 * doubts).astype(np.uint8)), uncertainty)
             reports.append(found.uncertainty.report)
+        # Last, since it may replace the input, and a command that fails must be safe to run again.
+        write_picture(noisy._replace(values=found.picture), output)
     emit([f"energy = {found.energy:.9g}, bound = {found.bound:.9g} ({found.report.iterations:,} iterations)\n"])
     for report in reports:
         exit_unless_converged(report)

@@ -79,7 +79,7 @@ class Slices(NamedTuple):
         """The place among `numbers`, the runner and the findings of each slice that the zeros do not rule out."""
         solver, slicing, first = self.solver, self.slicing, self.slicing.first
         # A slice may take all of max_memory, and uses every thread, so a process runs one at a time.
-        with solver.slice_lock:
+        with solver.slice_lock.held():
             for place, number in enumerate(numbers):
                 observed, states = self.findings.observed.copy(), slicing.states(number)
                 observed[0, slicing.variables] = states

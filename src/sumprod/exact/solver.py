@@ -12,7 +12,6 @@ The third changes nothing but the rounding of sums.
 
 import functools
 import math
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,6 +29,7 @@ from sumprod.model.bayesian import BayesianNetwork
 from sumprod.model.findings import UNOBSERVED, Findings
 from sumprod.model.graphs import Graph
 from sumprod.runtime import progress
+from sumprod.runtime.threads import Lock
 
 # Estimated nanoseconds to fit and plan: for a query, for each variable, and for each entry of a table.
 _PLANNING_TIME, _VARIABLE_TIME, _ENTRY_TIME = 80_000.0, 900.0, 3.0
@@ -57,7 +57,7 @@ class Solver:
         self._spare: Spare = []
         # The estimated time of the sums so far, or None once compression has been tried.
         self._time_spent: float | None = 0.0
-        self._model, self.slice_lock = model, threading.Lock()
+        self._model, self.slice_lock = model, Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Solver, (self._model, self.planner, self._max_memory)

@@ -67,6 +67,10 @@ def _function(name: str, model: object, options: dict[str, Any]) -> Any:
     return function
 
 
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
 def __getattr__(name: str) -> Any:
     if name == "chow_liu":
         return importlib.import_module(f"{__name__}.trees").chow_liu

@@ -148,6 +148,9 @@ class LoopyEngine(Engine):
     def _sweep(self, problem: Problem, recipe: Recipe, findings: Findings, start: Starter, room: float) -> Solution:
         return solve(problem, recipe, findings, start, room)
 
+    def _watch(self, problem: Problem, recipe: Recipe, findings: Findings, start: Starter) -> Iterator[Solution]:
+        return watch(problem, recipe, findings, start)
+
     def _starter(self, findings: Findings, warm_start: Posterior | None) -> Starter:
         return cold_start if warm_start is None else self._earlier(warm_start, findings).as_start()
 
@@ -229,7 +232,7 @@ class LoopyEngine(Engine):
         problem = self._problem(rule)
         self._reserve(problem.bytes_shared() + 2 * problem.bytes_a_case(), "the messages")
         is_impossible = len(self._shown_impossible(problem, findings))
-        for solution in watch(problem, self._recipe(rule), findings, start):
+        for solution in self._watch(problem, self._recipe(rule), findings, start):
             if is_impossible or solution.status[0] == IMPOSSIBLE:
                 raise self._impossible(findings, 0)
             yield Step(solution, self._everything, self._report(solution), self._log_z_of, self.max_memory)

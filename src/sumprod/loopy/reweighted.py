@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -123,6 +124,12 @@ class ReweightedEngine(LoopyEngine):
             recipe = recipe._replace(precision="float64")
         solved = functools.partial(solve, recipe=recipe, findings=findings, start=start, room=room)
         return solved(problem) if greatest <= HEADROOM else solve_capped(problem, findings, solved, self._log_z_of)
+
+    def _watch(self, problem: Problem, recipe: Recipe, findings: Findings, start: Starter) -> Iterator[Solution]:
+        if greatest_log(problem, findings) > MOST_IN_SINGLE:
+            # Only a whole run can tell which cap is needed.
+            problem, recipe = self._solve(self._rule, findings, start).problem, recipe._replace(precision="float64")
+        return super()._watch(problem, recipe, findings, start)
 
     def _map(self, findings: Findings) -> tuple[Answer, Floats]:
         if self._schedule == "parallel" or self._damping:

@@ -3,8 +3,10 @@
 import contextvars
 import functools
 import os
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from sumprod.errors import QueryError
@@ -34,6 +36,18 @@ def _pool(workers: int) -> "ThreadPoolExecutor":
     from concurrent.futures import ThreadPoolExecutor
 
     return ThreadPoolExecutor(workers, thread_name_prefix="sumprod")
+
+
+class Lock:
+    """A lock that is free in a forked child, whichever of the parent's threads held it."""
+
+    def __init__(self) -> None:
+        self._by_process: dict[int, threading.Lock] = {}
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._by_process.setdefault(os.getpid(), threading.Lock()):
+            yield
 
 
 if hasattr(os, "register_at_fork"):

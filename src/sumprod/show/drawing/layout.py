@@ -1,7 +1,6 @@
 """Places for a diagram's nodes and routes for its edges, by Graphviz. It sees sizes and numbers, never names."""
 
 import math
-import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from sumprod.algebra.arrays import Floats
 from sumprod.errors import FileError
 from sumprod.runtime.packages import require
+from sumprod.runtime.threads import Lock
 from sumprod.show.drawing.diagram import Diagram, Point, size_of
 
 _INCH = 72.0
@@ -19,7 +19,7 @@ _MOST_SPREAD = 2.5
 _PIECES = np.linspace(0, 1, 9)[1:, np.newaxis]
 _BERNSTEIN = np.array([1, 3, 3, 1]) * _PIECES ** np.arange(4) * (1 - _PIECES) ** np.arange(3, -1, -1)
 # Graphviz keeps its state in globals.
-_GRAPHVIZ = threading.Lock()
+_GRAPHVIZ = Lock()
 
 
 class Placed(NamedTuple):
@@ -119,7 +119,7 @@ def _run(program: str, options: str, diagram: Diagram, sizes: Floats, centres: F
     lines += [f"{edge.tail} -> {edge.head};" for edge in diagram.edges]
     graphviz = require("pygraphviz")
     try:
-        with _GRAPHVIZ, graphviz.AGraph(string="\n".join([*lines, "}"])) as graph:
+        with _GRAPHVIZ.held(), graphviz.AGraph(string="\n".join([*lines, "}"])) as graph:
             plain = graph.draw(format="plain", prog=program).decode()
     except OSError as error:
         raise FileError(f"Graphviz, which needs a temporary file, failed: {error.strerror or error}.") from None
