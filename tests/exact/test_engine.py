@@ -267,3 +267,13 @@ def test_a_batch_is_charged_only_for_what_it_asks(jit):
     assert_allclose(engine.marginals(cases, targets=[0]).to_numpy(), 0.5)
     with pytest.raises(sp.TooLargeError):
         engine.marginals(cases)
+
+
+def test_a_batch_of_best_assignments_with_more_states_than_one_block_of_rows_holds():
+    graph, rng = sp.FactorGraph(), np.random.default_rng(0)
+    x, logs = graph.add_variables("x", 2, 150), rng.normal(size=(150, 150))
+    graph.add_factor(x, log_table=logs)
+    weights = rng.normal(size=(32, 2, 150))
+    scores = logs + weights[:, 0, :, np.newaxis] + weights[:, 1, np.newaxis]
+    best = sp.infer(graph).map(sp.Evidence().weigh(x, weights)).assignment.to_numpy()
+    assert (150 * best[:, 0] + best[:, 1]).tolist() == scores.reshape(32, -1).argmax(axis=1).tolist()
