@@ -100,9 +100,10 @@ def _gather_cavity(
             below, above = message, belief
             if not arithmetic.scaled:
                 # The greater log must be zero. A huge one would swallow the table that is added to it.
-                below, above = min(message - belief, one), min(belief - message, one)
+                below = min(message - belief, one)
+                above = zero if belief == zero else min(belief - message, one)
             cavity[lane] = zero if belief == top else one if belief == zero else below
-            second[lane] = one if belief == top else zero if belief == zero else above
+            second[lane] = one if belief == top else above
     elif not arithmetic.averages:
         for cell in range(count * lanes):
             belief, quotient = cavity[cell], arithmetic.over(cavity[cell], old[cell])
