@@ -33,6 +33,7 @@ from sumprod.runtime.threads import Lock
 
 # Estimated nanoseconds to fit and plan: for a query, for each variable, and for each entry of a table.
 _PLANNING_TIME, _VARIABLE_TIME, _ENTRY_TIME = 80_000.0, 900.0, 3.0
+# Past this planning time, a query that needs under this share of the factors gets a plan of its own.
 _LARGE_TIME, _SMALL_SHARE = 800_000.0, 0.2
 # A clique's cell takes part in about this many multiplications.
 _PASSES = 4.0

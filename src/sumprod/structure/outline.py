@@ -94,7 +94,7 @@ def _joined(items: Ints, starts: Ints, rows: Iterable[int]) -> set[int]:
 
 
 def names_of(model: Graph, variables: Iterable[int] | Ints) -> list[str]:
-    return [model.variables[int(variable)] for variable in variables]
+    return model.variables.names_at(np.fromiter(variables, np.int64))
 
 
 def with_variables_of(model: Graph, kind: type[AnyGraph]) -> AnyGraph:
